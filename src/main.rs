@@ -1,0 +1,2 @@
+//! The `eggja` command.
+fn main() {}
