@@ -1,1 +1,3 @@
 //! Eggja.
+
+pub mod extract;
