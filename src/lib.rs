@@ -1,3 +1,34 @@
 //! Eggja.
+#![allow(dead_code, unused_imports)]
 
+mod error;
 pub mod extract;
+
+mod ir;
+
+mod eval;
+
+pub mod import;
+
+pub mod rules;
+
+mod saturate;
+
+mod kernel;
+
+mod select;
+
+pub mod plan;
+
+mod futhark;
+
+pub mod run;
+
+pub use error::{Error, ErrorKind, Result};
+pub use eval::mismatch;
+pub use futhark::{FutharkExtConfig, FutharkVersion};
+pub use ir::{
+    AddrSpace, AliasForm, BinaryOp, BufferizeOpts, Builder, DType, DeviceSpec, Input, Program, ReduceOp, Scalar,
+    Tensor, TensorType, Trip, UnaryOp, Value, limits,
+};
+pub use kernel::{Backend, Target};

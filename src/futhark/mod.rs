@@ -1,0 +1,5 @@
+//! Writing a plan as Futhark.
+
+mod config;
+
+pub use config::{FutharkExtConfig, FutharkVersion};

@@ -1,0 +1,1 @@
+//! The ways in: `.eggja` text, ONNX, and tensors from files.
