@@ -1,1 +1,3 @@
 //! The ways in: `.eggja` text, ONNX, and tensors from files.
+
+pub(crate) mod sexp;

@@ -8,3 +8,5 @@ pub const MAX_ELEMENTS: usize = 1 << 40;
 pub const MAX_OPERATIONS: usize = 4_000_000;
 /// The deepest nesting of `if` and `loop`.
 pub const MAX_NESTING: usize = 32;
+/// The deepest nesting of lists in a program's or a rule's text. Longer chains are written with `let`.
+pub const MAX_TEXT_NESTING: usize = 256;

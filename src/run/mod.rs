@@ -1,1 +1,3 @@
 //! Running programs.
+
+pub(crate) mod data;
