@@ -100,6 +100,16 @@ impl<'a> Meter<'a> {
         self.spent.saturating_add(steps)
     }
 
+    /// The steps left before the meter reads `reading`.
+    pub fn until(&self, reading: u64) -> u64 {
+        reading.saturating_sub(self.spent)
+    }
+
+    /// The steps left in the budget.
+    pub fn left(&self) -> u64 {
+        self.until(self.limit)
+    }
+
     /// Whether the meter has passed `reading`, or the whole solve must stop.
     pub fn reached(&mut self, reading: u64) -> bool {
         self.spent >= reading || self.exhausted()

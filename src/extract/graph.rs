@@ -72,6 +72,15 @@ pub struct Selection {
     pub cost: f64,
 }
 
+impl Selection {
+    /// Becomes `found` if that is cheaper.
+    pub fn improve(&mut self, found: Option<Selection>) {
+        if let Some(found) = found.filter(|found| found.cost < self.cost) {
+            *self = found;
+        }
+    }
+}
+
 pub struct Graph {
     /// The class of each node.
     pub owner: Vec<usize>,
@@ -106,6 +115,13 @@ impl Graph {
     /// The steps that one pass over the graph takes.
     pub fn size(&self) -> usize {
         self.classes() + self.nodes() + self.children.items().len()
+    }
+
+    /// For each class, whether it is a root.
+    pub fn root_flags(&self) -> Vec<bool> {
+        let mut flags = vec![false; self.classes()];
+        self.roots.iter().for_each(|&root| flags[root] = true);
+        flags
     }
 
     /// `nodes` as a choice, unless one is unknown or two compete for a class.

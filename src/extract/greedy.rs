@@ -13,6 +13,9 @@ use super::graph::{Graph, NONE};
 pub const HEAP_STEPS: usize = 12;
 /// The most classes visited to find what a node's children share. Past it they are taken to share nothing.
 const SHARING_HORIZON: usize = 512;
+/// The steps that one choice may spend on such visits: a base, and more for each item of the graph.
+const SHARING_STEPS: u64 = 4_000_000;
+const SHARING_STEPS_PER_ITEM: u64 = 8;
 
 /// A queue that yields the least cost first, and among equals the least item. Costs must not be negative.
 #[derive(Default)]
@@ -25,10 +28,6 @@ impl Queue {
 
     pub fn pop(&mut self) -> Option<(f64, usize)> {
         self.0.pop().map(|Reverse((bits, item))| (f64::from_bits(bits), item))
-    }
-
-    pub fn least(&self) -> Option<f64> {
-        self.0.peek().map(|Reverse((bits, _))| f64::from_bits(*bits))
     }
 }
 
@@ -47,10 +46,12 @@ pub fn by_tree_cost(graph: &Graph, meter: &mut Meter) -> Greedy {
 
 /// Ranks nodes by what they need in all under `costs`, paying for a shared class once.
 pub fn by_dag_cost(graph: &Graph, costs: &[f64], meter: &mut Meter) -> Greedy {
-    settle(graph, costs, SHARING_HORIZON, meter)
+    let stop = meter.after(SHARING_STEPS + SHARING_STEPS_PER_ITEM * graph.size() as u64);
+    settle(graph, costs, stop, meter)
 }
 
-fn settle(graph: &Graph, costs: &[f64], horizon: usize, meter: &mut Meter) -> Greedy {
+/// Looks for sharing until the meter reaches `stop`.
+fn settle(graph: &Graph, costs: &[f64], stop: u64, meter: &mut Meter) -> Greedy {
     let classes = graph.classes();
     let mut greedy = Greedy { choice: vec![NONE; classes], value: vec![f64::INFINITY; classes], order: Vec::new() };
     let mut waiting: Vec<_> = (0..graph.nodes()).map(|node| graph.children[node].len()).collect();
@@ -66,8 +67,8 @@ fn settle(graph: &Graph, costs: &[f64], horizon: usize, meter: &mut Meter) -> Gr
             let values = graph.children[node].iter().map(|&child| greedy.value[child]);
             let (most, sum) = values.fold((0.0, 0.0), |(most, sum), value| (value.max(most), sum + value));
             let mut value = costs[node] + sum;
-            if horizon > 0 && most < sum && costs[node] + most < greedy.value[class] && !meter.exhausted() {
-                value = walk.cost(graph, costs, &greedy, node, horizon, meter).unwrap_or(value);
+            if most < sum && costs[node] + most < greedy.value[class] && !meter.reached(stop) {
+                value = walk.cost(graph, costs, &greedy, node, meter).unwrap_or(value);
             }
             // Tree costs can overflow, and a class whose every value is infinite must still be settled.
             if value < greedy.value[class] || greedy.value[class].is_infinite() {
@@ -97,20 +98,12 @@ struct Walk {
 }
 
 impl Walk {
-    /// The cost of `top` and all that it needs, unless that is more than `horizon` classes.
-    fn cost(
-        &mut self,
-        graph: &Graph,
-        costs: &[f64],
-        greedy: &Greedy,
-        top: usize,
-        horizon: usize,
-        meter: &mut Meter,
-    ) -> Option<f64> {
+    /// The cost of `top` and all that it needs, unless that is more than [`SHARING_HORIZON`] classes.
+    fn cost(&mut self, graph: &Graph, costs: &[f64], greedy: &Greedy, top: usize, meter: &mut Meter) -> Option<f64> {
         self.stack.clear();
         self.stack.push(top);
         let mut total = 0.0;
-        for _ in 0..horizon {
+        for _ in 0..SHARING_HORIZON {
             let Some(node) = self.stack.pop() else { return Some(total) };
             total += costs[node];
             meter.charge(1 + graph.children[node].len());

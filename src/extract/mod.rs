@@ -23,13 +23,23 @@
 //!
 //! [`from_egraph`] extracts from an [`egg::EGraph`], and [`Serialized`] from egraph-serialize JSON.
 
+mod branch;
 mod budget;
 mod egraph;
 mod graph;
 mod greedy;
+mod inline;
+mod landmarks;
+mod layer;
+mod local;
+mod order;
+mod part;
 mod problem;
+mod prune;
+mod reduce;
 mod serialized;
 mod solve;
+mod sweep;
 
 pub use budget::Budget;
 pub use egraph::{Extraction, from_egraph};
