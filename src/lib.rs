@@ -29,6 +29,6 @@ pub use eval::mismatch;
 pub use futhark::{FutharkExtConfig, FutharkVersion};
 pub use ir::{
     AddrSpace, AliasForm, BinaryOp, BufferizeOpts, Builder, DType, DeviceSpec, Input, Program, ReduceOp, Scalar,
-    Tensor, TensorType, Trip, UnaryOp, Value, limits,
+    Tensor, TensorType, Trip, UnaryOp, Value, Window, limits,
 };
 pub use kernel::{Backend, Target};

@@ -13,6 +13,7 @@ mod op;
 mod program;
 pub(crate) mod regions;
 mod storage;
+mod sugar;
 mod tensor;
 mod view;
 
@@ -25,6 +26,7 @@ pub(crate) use program::{Control, Node, NodeKind};
 pub use program::{Input, Program, Value};
 pub(crate) use storage::Layout;
 pub use storage::{AddrSpace, AliasForm, BufferizeOpts, DeviceSpec};
+pub use sugar::Window;
 pub(crate) use tensor::row_major;
 pub use tensor::{Tensor, TensorType};
 pub(crate) use view::{IndexMap, Strided};
