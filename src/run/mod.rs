@@ -1,3 +1,13 @@
-//! Running programs.
+//! Running programs: building and driving Futhark, and writing results safely.
+//!
+//! A [`Toolchain`] turns Futhark source into an [`Executable`], which takes and returns tensors.
 
+mod cache;
 pub(crate) mod data;
+mod executable;
+mod output;
+mod toolchain;
+
+pub use executable::{Executable, Timed};
+pub use output::{OutputFolder, write_file};
+pub use toolchain::Toolchain;
