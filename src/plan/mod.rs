@@ -1,1 +1,131 @@
-//! The plan.
+//! The plan: every buffer, where it lies, and the schedule of launches that fills it.
+//!
+//! A [`Plan`] is all that the Futhark emitter and the `plan` engine see. Each buffer gets its value
+//! once: from the caller, a [`Step`], or a [`Terminator`]. Inputs are the first buffers, and weights
+//! come next.
+
+mod buffer;
+mod fabric;
+mod json;
+mod pattern;
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use buffer::{
+    Alias, Buffer, BufferId, BufferKind, BufferRole, Home, MemSpace, Obstacle, Placement, Precision, Refusal, Site,
+};
+use fabric::Cost;
+pub use fabric::{BlockId, Carried, CfgBlock, Guard, Launch, ProgramCfgFabric, Step, StepId, Terminator};
+pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};
+
+use crate::ir::{Input, TensorType};
+use crate::kernel::{Kernel, Target};
+
+/// What a plan costs in time and memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+struct Totals {
+    cost: Cost,
+    kernels: usize,
+    bytes_moved: u64,
+    peak_bytes: usize,
+}
+
+/// An optimized program: its kernels, its buffers and its schedule. The weights' values are apart.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Plan {
+    version: u32,
+    pub(crate) target: Target,
+    totals: Totals,
+    pub(crate) arena_bytes: usize,
+    /// Input `n` is buffer `n`.
+    #[serde(with = "json::inputs")]
+    pub(crate) inputs: Vec<Input>,
+    /// Weight `n` is buffer `inputs.len() + n`.
+    pub(crate) weights: Vec<TensorType>,
+    pub(crate) outputs: Vec<(String, BufferId)>,
+    pub(crate) buffers: Vec<Buffer>,
+    /// One for each buffer.
+    pub(crate) placements: Vec<Placement>,
+    /// The distinct kernels, in the order of their first launch.
+    pub(crate) kernels: Vec<Arc<Kernel>>,
+    pub(crate) fabric: ProgramCfgFabric,
+}
+
+impl Plan {
+    /// The machine that it was made for.
+    pub fn target(&self) -> &Target {
+        &self.target
+    }
+
+    /// The inputs, in order.
+    pub fn inputs(&self) -> &[Input] {
+        &self.inputs
+    }
+
+    /// The type of each tensor in `weights.data`, in order.
+    pub fn weights(&self) -> &[TensorType] {
+        &self.weights
+    }
+
+    /// The name and buffer of each output, in order.
+    pub fn outputs(&self) -> &[(String, BufferId)] {
+        &self.outputs
+    }
+
+    /// Every buffer, by [`BufferId`].
+    pub fn buffers(&self) -> &[Buffer] {
+        &self.buffers
+    }
+
+    /// Where each buffer lies, by [`BufferId`].
+    pub fn placements(&self) -> &[Placement] {
+        &self.placements
+    }
+
+    /// The schedule.
+    pub fn fabric(&self) -> &ProgramCfgFabric {
+        &self.fabric
+    }
+
+    /// Every launch, in the order of the blocks.
+    pub fn launches(&self) -> impl Iterator<Item = &Launch> {
+        let steps = self.fabric.blocks.iter().flat_map(|block| &block.steps);
+        steps.filter_map(|step| if let Step::Launch(launch) = step { Some(launch) } else { None })
+    }
+
+    /// The modelled cost of one run: each launch's cost times its trips.
+    pub fn cost(&self) -> f64 {
+        self.totals.cost.into()
+    }
+
+    /// The number of launches that do any work, a loop body counted once.
+    pub fn kernels(&self) -> usize {
+        self.totals.kernels
+    }
+
+    /// The bytes of global buffers read and written in one run, each counted once per launch.
+    pub fn bytes_moved(&self) -> u64 {
+        self.totals.bytes_moved
+    }
+
+    /// The most memory live at once beyond inputs and weights. Outputs and locals count.
+    pub fn peak_bytes(&self) -> usize {
+        self.totals.peak_bytes
+    }
+
+    /// The size of the arena: the peak, plus alignment and the gaps that fixed offsets leave.
+    pub fn arena_bytes(&self) -> usize {
+        self.arena_bytes
+    }
+
+    pub(crate) fn buffer(&self, id: BufferId) -> &Buffer {
+        &self.buffers[id.0]
+    }
+
+    /// How a buffer shares memory, if it does.
+    pub(crate) fn alias(&self, id: BufferId) -> Option<Alias> {
+        self.placements[id.0].alias
+    }
+}
