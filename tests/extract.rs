@@ -111,7 +111,25 @@ fn larger_graphs_match_exhaustive_search() {
     (0..600).for_each(|seed| assert_matches_exhaustive(&random_spec(seed, 12..=15)));
 }
 
-/// Set cover has a gap that no landmark bound closes, and tying the sets into one cycle keeps the sweep from it.
+/// Short cycles in a row, as layout twins and kernels with several outputs make. The sweep unrolls them.
+#[test]
+fn rows_of_cycles_match_exhaustive_search() {
+    for seed in 0..1_000 {
+        let mut random = Rng::with_seed(seed);
+        let (classes, block) = (12, random.usize(2..=4));
+        let mut spec = Spec { classes, roots: vec![classes - 1, random.usize(6..classes)], ..Spec::default() };
+        for class in (0..classes).flat_map(|class| [class; 4]) {
+            let (start, inside) = (class / block * block, random.bool());
+            let near = if inside { start..start + block } else { start.saturating_sub(5)..start };
+            let arity = if near.is_empty() { 0 } else { random.usize(1..=2) };
+            let children = (0..arity).map(|_| random.usize(near.clone())).collect();
+            spec.nodes.push((class, random.f64() * if inside { 1.0 } else { 5.0 }, children));
+        }
+        assert_matches_exhaustive(&spec);
+    }
+}
+
+/// Set cover has a gap that no landmark bound closes, so these reach branching.
 #[test]
 fn cyclic_set_covers_match_exhaustive_search() {
     for seed in 0..100 {
@@ -178,7 +196,7 @@ fn before(operation: usize, distances: &[usize]) -> Vec<usize> {
     distances.iter().filter_map(|&distance| operation.checked_sub(distance)).collect()
 }
 
-fn shapes(operations: usize) -> [(&'static str, Spec); 6] {
+fn narrow_shapes(operations: usize) -> [(&'static str, Spec); 6] {
     let skips = |i, random: &mut Rng| before(i, &[1, random.usize(2..24)][..if random.f64() < 0.25 { 2 } else { 1 }]);
     [
         ("chain", fusion_spec(operations, |i, _| before(i, &[1]))),
@@ -192,7 +210,7 @@ fn shapes(operations: usize) -> [(&'static str, Spec); 6] {
 
 #[test]
 fn fusion_problems_are_solved_to_one_percent_by_default() {
-    for (name, spec) in shapes(2_000) {
+    for (name, spec) in narrow_shapes(2_000) {
         let solution = spec.solve(&Budget::default());
         assert!(solution.cost <= 1.01 * solution.lower_bound, "{name}: {} {}", solution.cost, solution.lower_bound);
     }
@@ -217,7 +235,10 @@ fn tree_costs_that_overflow_do_no_harm() {
 #[ignore = "a measurement, not a check"]
 fn measure() {
     for operations in [1_000, 3_000, 10_000, 100_000] {
-        for (name, spec) in shapes(operations) {
+        // A backward pass reads the forward pass's values in reverse, so they are all open at once.
+        let saved = |i| if i > operations / 2 && i % 3 == 0 { vec![i - 1, operations - i] } else { before(i, &[1]) };
+        let backward = ("backward", fusion_spec(operations, |i, _| saved(i)));
+        for (name, spec) in narrow_shapes(operations).into_iter().chain([backward]) {
             let (problem, start) = (spec.problem(), std::time::Instant::now());
             let solution = problem.solve(&Budget::default()).unwrap();
             let gap = 100.0 * (solution.cost / solution.lower_bound - 1.0);

@@ -10,11 +10,8 @@ use rustc_hash::FxHashMap;
 
 use super::budget::Meter;
 
-/// The largest strongly connected component that is handled exactly.
-pub const MAX_CYCLE: usize = 6;
-/// A state's low bits say which open classes are needed. The rest say which classes of a cycle are decided.
-pub const SLOTS: usize = 128 - MAX_CYCLE;
-pub const NEEDS: u128 = (1 << SLOTS) - 1;
+/// The most classes that a state can need: one bit each.
+const SLOTS: usize = u128::BITS as usize;
 /// Looking for dominated states does not pay among this few.
 const FEW_STATES: usize = 12;
 /// A state is compared with at most this many others for each class that it needs.
@@ -69,7 +66,7 @@ impl Layer {
         meter.charge(HASH_STEPS);
         self.insert(state);
         // Only memory is at stake here, so leave room for the states that a lower pass cannot merge.
-        if self.states.len() > 8 * self.width + (SLOTS << MAX_CYCLE) {
+        if self.states.len() > 8 * self.width + 2 * SLOTS {
             let mut states = Vec::new();
             self.finish(&mut states, meter);
             states.into_iter().for_each(|state| self.insert(state));
@@ -121,7 +118,7 @@ impl Layer {
         {
             meter.charge(SORT_STEPS / 2 * states.len());
             // A state keeps its last need: without it, the whole rest of the graph would look free.
-            for state in states.iter_mut().filter(|state| (state.set & NEEDS).count_ones() > 1) {
+            for state in states.iter_mut().filter(|state| state.set.count_ones() > 1) {
                 state.set &= !(1 << slot);
             }
             states.sort_by_key(|state| (state.set, state.cost.to_bits()));
@@ -137,7 +134,7 @@ fn drop_dominated(states: &mut Vec<State>, filed: &mut [Vec<u128>], meter: &mut 
     // A dominator's first need is one of the dominated state's, so the survivors are filed under their first.
     filed.iter_mut().for_each(Vec::clear);
     states.retain(|state| {
-        let covers = |&other: &u128| (other & !state.set) | ((other ^ state.set) & !NEEDS) == 0;
+        let covers = |&other: &u128| other & !state.set == 0;
         let rivals = slots(state.set).chain([SLOTS]).map(|slot| &filed[slot]);
         meter.charge(rivals.clone().map(|sets| 1 + sets.len() / 4).sum());
         let dominated = rivals.clone().any(|sets| sets.iter().any(covers));
@@ -151,7 +148,7 @@ fn drop_dominated(states: &mut Vec<State>, filed: &mut [Vec<u128>], meter: &mut 
 
 /// The slots of the classes that `set` needs.
 fn slots(set: u128) -> impl Iterator<Item = usize> + Clone {
-    let mut rest = set & NEEDS;
+    let mut rest = set;
     std::iter::from_fn(move || {
         let slot = (rest != 0).then(|| rest.trailing_zeros() as usize)?;
         rest &= rest - 1;

@@ -60,7 +60,8 @@ pub struct Part {
     heights: Vec<f64>,
     precision: Precision,
     best: Selection,
-    sweep: Sweep,
+    /// Absent if the solve was stopped before it could be planned.
+    sweep: Option<Sweep>,
     /// The steps of the next sweep, if a longer one could help.
     sweep_steps: Option<u64>,
     sweep_bound: f64,
@@ -77,7 +78,7 @@ impl Part {
         let mut part = Self {
             best: graph.select(&greedy.choice)?,
             precision: Precision::of(&graph.cost),
-            sweep: Sweep::new(&graph, &greedy, meter),
+            sweep: (!meter.exhausted()).then(|| Sweep::new(&graph, &component, &greedy, meter)),
             sweep_steps: None,
             sweep_bound: graph.roots.iter().map(|&root| heights[root]).fold(0.0, f64::max),
             search: Search::new(&graph),
@@ -144,15 +145,15 @@ impl Part {
 
     fn sweep(&mut self, steps: u64, meter: &mut Meter) {
         self.sweep_steps = None;
-        let Some(lower) = self.sweep.run(&self.graph, &self.heights, Side::Lower, steps, meter) else { return };
+        let mut run = |side, steps| self.sweep.as_ref()?.run(&self.graph, &self.heights, side, steps, meter);
+        let Some(lower) = run(Side::Lower, steps) else { return };
         self.sweep_bound = self.sweep_bound.max(lower.cost);
         if lower.exact {
             return self.best.improve(self.graph.select(&lower.choice));
         }
         // A good selection takes far fewer states than a good bound.
-        let upper = self.sweep.run(&self.graph, &self.heights, Side::Upper, steps / 4, meter);
-        self.best.improve(upper.as_ref().and_then(|upper| self.graph.select(&upper.choice)));
-        self.sweep_steps =
-            (lower.crowded || upper.is_none_or(|upper| upper.crowded)).then(|| steps.saturating_mul(SWEEP_GROWTH));
+        let Some(upper) = run(Side::Upper, steps / 4) else { return };
+        self.best.improve(self.graph.select(&upper.choice));
+        self.sweep_steps = (lower.crowded || upper.crowded).then(|| steps.saturating_mul(SWEEP_GROWTH));
     }
 }

@@ -1,18 +1,21 @@
 //! Dynamic programming over a frontier: exact in linear time where few classes are open at once.
 //!
 //! Classes are decided parents first. All that the decisions so far mean for the rest is which undecided classes they
-//! need, so that set is the state. Where the states outnumber a given width, or the graph is too tangled, one pass
-//! gives up selections and yields a valid one, and another gives up needs and yields a lower bound.
+//! need, so that set is the state. Where the states outnumber the width, or the graph is too tangled, an upper pass
+//! gives up selections and yields a valid one, and a lower pass gives up needs and yields a lower bound.
 //!
-//! A small cycle is exact too. Its `k` classes are visited `k` times, each may wait for a later visit, and a node may
-//! not use a class already decided. That covers every order in which the classes could be built.
+//! A small cycle is unrolled: its classes are visited in several laps, and a needed one may wait for a later lap. A
+//! class built in two laps keeps the later node, which costs no more and leaves no cycle.
 
 use super::budget::Meter;
 use super::graph::{Graph, Lists, NONE};
 use super::greedy::Greedy;
-use super::layer::{Layer, MAX_CYCLE, NEEDS, SLOTS, Side, State};
+use super::layer::{Layer, Side, State};
 use super::order::narrow_order;
 
+/// A strongly connected component is unrolled if it has at most this many classes and takes at most this many laps.
+const MAX_UNROLLED_CLASSES: usize = 64;
+const MAX_LAPS: usize = 8;
 /// The range of a pass's width, which follows the steps that it has left for each visit.
 const MIN_WIDTH: u64 = 12;
 const MAX_WIDTH: u64 = 1 << 17;
@@ -31,30 +34,24 @@ pub struct Outcome {
     pub crowded: bool,
 }
 
-struct Visit {
-    class: usize,
-    may_wait: bool,
-    ends_component: bool,
-}
-
-/// The order of visits and the bits of each class, shared by all passes.
+/// The order of visits and the bit of each class, shared by all passes.
 pub struct Sweep {
-    visits: Vec<Visit>,
+    visits: Vec<usize>,
     component: Vec<usize>,
-    /// The place of each class's last visit.
-    place: Vec<usize>,
-    /// Zero for a root, and for a class that opened when every slot was in use.
-    need_bit: Vec<u128>,
-    /// Zero outside small cycles.
-    done_bit: Vec<u128>,
+    /// For each class, whether its component is unrolled.
+    unrolled: Vec<bool>,
+    /// The places of each class's first and last visits.
+    span: Vec<(usize, usize)>,
+    /// Zero for a class that opened when every bit was in use, and for a root that is visited once.
+    bit: Vec<u128>,
     is_root: Vec<bool>,
 }
 
 impl Sweep {
     /// `greedy` must build every class.
-    pub fn new(graph: &Graph, greedy: &Greedy, meter: &mut Meter) -> Self {
+    pub fn new(graph: &Graph, component: &[usize], greedy: &Greedy, meter: &mut Meter) -> Self {
         meter.charge(8 * graph.size());
-        let (component, successors, is_root) = (graph.components(), graph.successors(), graph.root_flags());
+        let (successors, is_root, classes) = (graph.successors(), graph.root_flags(), graph.classes());
         let count = component.iter().max().map_or(0, |last| last + 1);
         // In this order no greedy node needs an earlier class, so an upper pass always finds a selection.
         let groups = Lists::grouped(count, greedy.order.iter().rev().map(|&class| (component[class], class)));
@@ -67,80 +64,80 @@ impl Sweep {
         let label: Vec<_> = (0..count).map(|group| groups[group][0]).collect();
         let tracked: Vec<_> = (0..count).map(|group| groups[group].iter().any(|&class| !is_root[class])).collect();
 
-        let classes = graph.classes();
-        let (mut visits, mut place) = (Vec::new(), vec![NONE; classes]);
-        let (mut need_bit, mut done_bit) = (vec![0u128; classes], vec![0; classes]);
-        let (mut opened, mut free) = (is_root.clone(), NEEDS);
+        let (mut visits, mut span, mut unrolled) = (Vec::new(), vec![(NONE, NONE); classes], vec![false; classes]);
+        let (mut bit, mut opened, mut free) = (vec![0; classes], is_root.clone(), u128::MAX);
         for group in narrow_order(&below, &label, &tracked) {
-            let size = groups[group].len();
-            let laps = if size <= MAX_CYCLE { size } else { 1 };
-            for (lap, index) in (0..laps).flat_map(|lap| (0..size).map(move |index| (lap, index))) {
-                let (class, may_wait) = (groups[group][index], lap + 1 < laps);
-                if laps > 1 {
-                    done_bit[class] = 1 << (SLOTS + index);
+            let (members, start) = (&groups[group], visits.len());
+            let laps = laps(members, &successors);
+            for (index, &class) in members.iter().enumerate() {
+                span[class] = (start + index, start + index + (laps - 1) * members.len());
+                unrolled[class] = laps > 1;
+                // The first lap may visit a class before its first parent, and its bit must be its own by then.
+                if laps > 1 && (is_root[class] || !std::mem::replace(&mut opened[class], true)) {
+                    bit[class] = take_lowest(&mut free);
                 }
+            }
+            for &class in members.iter().cycle().take(laps * members.len()) {
                 for &child in &successors[class] {
                     if !std::mem::replace(&mut opened[child], true) {
-                        need_bit[child] = free & free.wrapping_neg();
-                        free &= !need_bit[child];
+                        bit[child] = take_lowest(&mut free);
                     }
                 }
-                if !may_wait {
-                    (place[class], opened[class]) = (visits.len(), true);
-                    free |= need_bit[class];
+                if span[class].1 == visits.len() {
+                    opened[class] = true;
+                    free |= bit[class];
                 }
-                visits.push(Visit { class, may_wait, ends_component: !may_wait && index + 1 == size });
+                visits.push(class);
             }
         }
-        Self { visits, component, place, need_bit, done_bit, is_root }
+        Self { visits, component: component.to_vec(), unrolled, span, bit, is_root }
     }
 
-    /// One pass that takes about `steps`, or `None` if the meter ran out or every state kept met a cycle. `height` is, for each class, a
-    /// bound on the cost of building it, which ranks the states.
+    /// One pass that takes about `steps`, or `None` if the meter ran out. `height` is, for each class, a bound on the
+    /// cost of building it, which ranks the states.
     pub fn run(&self, graph: &Graph, height: &[f64], side: Side, steps: u64, meter: &mut Meter) -> Option<Outcome> {
         let mut states = vec![State { set: 0, cost: 0.0, trail: NONE, node: NONE }];
         let (mut next, stop) = (Layer::new(side), meter.after(steps));
         let (mut trail, mut options, mut exact) = (Vec::new(), Vec::new(), true);
-        for (place, visit) in self.visits.iter().enumerate() {
-            let (class, need, done) = (visit.class, self.need_bit[visit.class], self.done_bit[visit.class]);
+        for (place, &class) in self.visits.iter().enumerate() {
             let affordable = meter.until(stop) / (self.visits.len() - place) as u64 / STEPS_PER_STATE;
             next.width =
-                if trail.len() > MAX_TRAIL { MIN_WIDTH } else { affordable.clamp(MIN_WIDTH, MAX_WIDTH) } as usize;
-            // A class with no slot is built just in case by an upper pass, and forgotten by a lower one.
-            let always = need == 0 && (self.is_root[class] || side == Side::Upper);
-            exact &= need != 0 || self.is_root[class];
+                affordable.clamp(MIN_WIDTH, if trail.len() > MAX_TRAIL { MIN_WIDTH } else { MAX_WIDTH }) as usize;
+            let (bit, (first, last)) = (self.bit[class], self.span[class]);
+            // A class that found no bit is built just in case by an upper pass, and forgotten by a lower one.
+            let plain_root = self.is_root[class] && !self.unrolled[class];
+            let forced = plain_root || (bit == 0 && side == Side::Upper && place == last);
+            let due = if self.is_root[class] && place == first { bit } else { 0 };
+            exact &= plain_root || bit != 0;
+            next.note(bit, height[class]);
             options.clear();
             for &node in &graph.members[class] {
-                let (mut needs, mut clashes, mut backward) = (0, 0, false);
+                let (mut needs, mut backward) = (0, false);
                 for &child in &graph.children[node] {
-                    if self.component[child] == self.component[class] {
-                        clashes |= self.done_bit[child];
-                    }
-                    if self.place[child] > place {
-                        needs |= self.need_bit[child];
-                        next.note(self.need_bit[child], height[child]);
-                    } else {
-                        backward |= done == 0;
+                    if self.span[child].1 <= place {
+                        backward = true;
+                    } else if !self.is_root[child] || self.component[child] == self.component[class] {
+                        needs |= self.bit[child];
+                        next.note(self.bit[child], height[child]);
                     }
                 }
-                exact &= !backward;
-                if !backward || side == Side::Lower {
-                    options.push((node, needs, clashes));
+                exact &= !backward || self.unrolled[class];
+                if !backward || (side == Side::Lower && !self.unrolled[class]) {
+                    options.push((node, needs));
                 }
                 meter.charge(1 + graph.children[node].len());
             }
-            let close = if visit.may_wait { 0 } else { done };
-            let retain = if visit.ends_component { NEEDS } else { !0 };
             for state in &states {
-                let pending = state.set & need != 0 || (always && state.set & done == 0);
-                if !pending || visit.may_wait {
-                    next.offer(State { set: (state.set | close) & retain, ..*state }, meter);
+                let (set, trail) = (state.set | due, state.trail);
+                let needed = forced || set & bit != 0;
+                if !needed || place < last {
+                    next.offer(State { set, ..*state }, meter);
                 }
-                for &(node, needs, clashes) in if pending { &options[..] } else { &[] } {
-                    if state.set & clashes == 0 {
-                        let set = (state.set & !need | needs | done) & retain;
-                        next.offer(State { set, cost: state.cost + graph.cost[node], trail: state.trail, node }, meter);
-                    }
+                for &(node, needs) in if needed { &options[..] } else { &[] } {
+                    next.offer(
+                        State { set: set & !bit | needs, cost: state.cost + graph.cost[node], trail, node },
+                        meter,
+                    );
                 }
                 if meter.exhausted() {
                     return None;
@@ -158,10 +155,30 @@ impl Sweep {
             }
         }
         let (best, mut choice) = (states.first()?, vec![NONE; graph.classes()]);
-        let mut at = best.trail;
-        while let Some(&(node, earlier)) = trail.get(at) {
-            (choice[graph.owner[node]], at) = (node, earlier);
+        for &(node, _) in std::iter::successors(trail.get(best.trail), |&&(_, earlier)| trail.get(earlier)) {
+            if choice[graph.owner[node]] == NONE {
+                choice[graph.owner[node]] = node;
+            }
         }
         Some(Outcome { cost: best.cost, choice, exact, crowded: next.crowded })
     }
+}
+
+/// The laps that cover every order of building a component, or 1 if there are too many. A path starts a new lap each
+/// time that it goes back to an earlier class, and it enters no class twice.
+fn laps(members: &[usize], successors: &Lists) -> usize {
+    if members.len() > MAX_UNROLLED_CLASSES {
+        return 1;
+    }
+    let needs = |later: usize, earlier: usize| successors[members[later]].contains(&members[earlier]);
+    let targets = (0..members.len()).filter(|&index| (index + 1..members.len()).any(|later| needs(later, index)));
+    let sources = (0..members.len()).filter(|&index| (0..index).any(|earlier| needs(index, earlier)));
+    Some(1 + targets.count().min(sources.count())).filter(|&laps| laps <= MAX_LAPS).unwrap_or(1)
+}
+
+/// Removes the lowest bit of `free` and returns it, or zero if there is none.
+fn take_lowest(free: &mut u128) -> u128 {
+    let bit = *free & free.wrapping_neg();
+    *free &= !bit;
+    bit
 }
