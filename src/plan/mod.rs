@@ -4,10 +4,18 @@
 //! once: from the caller, a [`Step`], or a [`Terminator`]. Inputs are the first buffers, and weights
 //! come next.
 
+mod arena;
 mod buffer;
+mod draft;
 mod fabric;
+mod finish;
 mod json;
+pub(crate) mod nest;
+mod order;
 mod pattern;
+mod sharing;
+mod timeline;
+mod traits;
 
 use std::sync::Arc;
 
@@ -16,6 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use buffer::{
     Alias, Buffer, BufferId, BufferKind, BufferRole, Home, MemSpace, Obstacle, Placement, Precision, Refusal, Site,
 };
+pub(crate) use draft::{Draft, build};
 use fabric::Cost;
 pub use fabric::{BlockId, Carried, CfgBlock, Guard, Launch, ProgramCfgFabric, Step, StepId, Terminator};
 pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};

@@ -1,0 +1,125 @@
+//! The planner's entry: a draft that is cheap to make and to compare, and that finishes into a plan.
+
+use super::arena::{self, Need};
+use super::sharing::{Fate, Sharing, Thrift, share};
+use super::timeline::{Run, Time, Timeline};
+use super::{BufferId, Home, Totals, traits};
+use crate::Result;
+use crate::ir::regions::Function;
+use crate::ir::{Program, TensorType};
+use crate::kernel::Target;
+use crate::select::Choice;
+
+/// The order of the launches and the confirmed aliases, which settle cost and peak.
+/// [`Draft::finish`] adds offsets, guards and patterns, and verifies the result.
+pub(crate) struct Draft<'a> {
+    pub(super) program: &'a Program,
+    pub(super) weights: &'a [TensorType],
+    pub(super) target: Target,
+    pub(super) line: Timeline<'a>,
+    pub(super) sharing: Sharing,
+    pub(super) totals: Totals,
+}
+
+/// Drafts the plan that runs `choices`, one for each region of `function`.
+///
+/// The draft may be over `memory_limit`, which only says how hard to prefer memory to time.
+pub(crate) fn build<'a>(
+    program: &'a Program,
+    function: &'a Function,
+    choices: &'a [Choice],
+    weights: &'a [TensorType],
+    target: &Target,
+    memory_limit: Option<usize>,
+) -> Result<Draft<'a>> {
+    let line = Timeline::new(program, function, choices, weights, target)?;
+    let attempt = |thrift| {
+        let sharing = share(&line, &program.inputs, thrift);
+        (totals(&line, &sharing, target), sharing)
+    };
+    let mut best = attempt(Thrift::Fast);
+    for thrift in [Thrift::Overwriting, Thrift::Frugal] {
+        if memory_limit.is_some_and(|limit| best.0.peak_bytes > limit) {
+            best = std::cmp::min_by_key(best, attempt(thrift), |(totals, _)| totals.peak_bytes);
+        }
+    }
+    let (totals, sharing) = best;
+    Ok(Draft { program, weights, target: target.clone(), line, sharing, totals })
+}
+
+/// The figures that the finished [`Plan`](super::Plan) has under the same names.
+impl Draft<'_> {
+    pub fn cost(&self) -> f64 {
+        self.totals.cost.into()
+    }
+
+    pub fn kernels(&self) -> usize {
+        self.totals.kernels
+    }
+
+    pub fn bytes_moved(&self) -> u64 {
+        self.totals.bytes_moved
+    }
+
+    pub fn peak_bytes(&self) -> usize {
+        self.totals.peak_bytes
+    }
+}
+
+/// The cost of running a launch once and the stage that it skips, unless it has been dropped.
+pub(super) fn outcome(run: &Run<'_>, fate: Fate) -> Option<(f64, Option<usize>)> {
+    match fate {
+        Fate::Runs => Some((run.launch.cost, None)),
+        Fate::InPlace(skipped) => Some((run.launch.cost_in_place, skipped)),
+        Fate::Window | Fate::Assembled => None,
+    }
+}
+
+fn totals(line: &Timeline<'_>, sharing: &Sharing, target: &Target) -> Totals {
+    let (mut cost, mut kernels, mut bytes_moved) = (0.0, 0, 0u64);
+    let mut locals = Vec::new();
+    for (time, run) in line.runs() {
+        let Some((once, skipped)) = outcome(run, sharing.fates[time]) else { continue };
+        let kernel = &run.launch.kernel;
+        cost += once * run.trips as f64;
+        kernels += usize::from(!kernel.stages.is_empty());
+        bytes_moved = bytes_moved.saturating_add(traits::bytes_moved(kernel, skipped).saturating_mul(run.trips));
+        locals.push(Need {
+            bytes: traits::local_bytes(kernel) * traits::workers(kernel, target),
+            from: time,
+            to: time,
+        });
+    }
+    let stores = store_needs(sharing, &lifetimes(line, sharing));
+    let peak_bytes = arena::peak(stores.into_iter().flatten().chain(locals), line.events.len());
+    Totals { cost: cost.into(), kernels, bytes_moved, peak_bytes }
+}
+
+/// The first and last time at which each tensor's memory is set aside.
+pub(super) fn lifetimes(line: &Timeline<'_>, sharing: &Sharing) -> Vec<[Time; 2]> {
+    let lifetime = |id: usize| {
+        // A whole is set aside when its first part is written.
+        let born = if sharing.seats[id].store == id { sharing.stores[id].born } else { line.tensors[id].born };
+        [born, line.last_needed(BufferId(id))]
+    };
+    let mut lifetimes: Vec<[Time; 2]> = (0..line.tensors.len()).map(lifetime).collect();
+    for cycle in &line.cycles {
+        // Both sides of a swap are held on every trip.
+        let swapped = cycle.carried.iter().flat_map(|carried| [carried.current, carried.next]);
+        swapped.chain([cycle.counter]).for_each(|id| lifetimes[id.0] = cycle.times);
+    }
+    lifetimes
+}
+
+/// What each store needs of the arena; nothing if it lies elsewhere or holds no tensor.
+pub(super) fn store_needs(sharing: &Sharing, lifetimes: &[[Time; 2]]) -> Vec<Option<Need>> {
+    let mut needs = vec![None; sharing.stores.len()];
+    for (seat, &[from, to]) in sharing.seats.iter().zip(lifetimes) {
+        let store = &sharing.stores[seat.store];
+        if store.home == Home::Arena {
+            let need = needs[seat.store].get_or_insert(Need { bytes: store.bytes, from, to });
+            (need.from, need.to) = (need.from.min(from), need.to.max(to));
+        }
+    }
+    needs
+}
