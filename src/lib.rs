@@ -12,7 +12,7 @@ pub mod import;
 
 pub mod rules;
 
-mod saturate;
+pub mod saturate;
 
 mod kernel;
 

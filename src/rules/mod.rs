@@ -1,1 +1,22 @@
-//! The rule language.
+//! Rewrite rules: the language that they are written in, and the e-graph that they work on.
+//!
+//! Rules are text. `rules/README.md` is the manual for authors. Rust supplies named guards and
+//! functions, never rewrites, and a [`RuleSet`] can be given more of both.
+
+pub(crate) mod analysis;
+pub(crate) mod attr;
+mod functions;
+mod geometry;
+pub(crate) mod lang;
+mod parse;
+mod resolve;
+pub(crate) mod rewrite;
+mod rule;
+mod set;
+pub(crate) mod term;
+pub(crate) mod value;
+
+pub use attr::Sort;
+pub use rule::{FloatTier, Rule};
+pub use set::RuleSet;
+pub use value::{Args, Computed};

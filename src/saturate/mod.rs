@@ -1,5 +1,92 @@
 //! Equality saturation of one region under counted budgets.
+//!
+//! Import stores every operation. Rules then add the other ways to compute and store each value,
+//! and the result is frozen for selection.
 
+mod budget;
+mod driver;
+mod export;
+mod freeze;
+mod import;
 mod space;
+#[cfg(test)]
+mod tests;
 
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+pub use budget::{RuleStats, SaturationBudget, StopReason};
 pub(crate) use space::{Class, ClassId, Recipe, Source, Space, Stored, StoredId};
+
+use crate::Result;
+use crate::ir::regions::Region;
+use crate::ir::{DeviceSpec, Tensor, named_enum};
+use crate::rules::analysis::{Analyzer, Graph};
+use crate::rules::{FloatTier, RuleSet};
+
+named_enum! {
+    /// Which values are pinned, beyond those that the program pins.
+    #[derive(Default)]
+    Realize {
+        /// None: cost decides what is stored.
+        #[default]
+        Cost = "cost",
+        /// Every computed value with several consumers.
+        MultiConsumer = "multi-consumer",
+    }
+}
+
+/// How far saturation has got.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Progress<'a> {
+    /// Passes over the rules so far.
+    pub iteration: usize,
+    /// The rule about to run.
+    pub rule: &'a str,
+    pub nodes: usize,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    pub rules: RuleSet,
+    pub tier: FloatTier,
+    pub realize: Realize,
+    pub budget: SaturationBudget,
+    pub device: DeviceSpec,
+    /// The width of a packed panel; `None` for targets that get no layouts.
+    pub panel_bytes: Option<usize>,
+    /// Once set, saturation soon fails with `ErrorKind::Cancelled`.
+    pub cancel: Arc<AtomicBool>,
+    pub progress: Option<Arc<dyn Fn(Progress<'_>) + Send + Sync>>,
+}
+
+/// A saturated region.
+#[derive(Clone, Debug)]
+pub(crate) struct Saturation {
+    pub space: Space,
+    pub stop_reason: StopReason,
+    /// One for each rule that the tier allows, in the set's order.
+    pub rules: Vec<RuleStats>,
+    pub iterations: usize,
+    /// The size of the e-graph, attributes aside.
+    pub nodes: usize,
+    graph: Graph,
+    /// The buffer class of each output.
+    roots: Vec<egg::Id>,
+}
+
+pub(crate) fn saturate(region: &Region, _weights: &[Tensor], settings: &Settings) -> Result<Saturation> {
+    let analyzer = Analyzer { device: settings.device, panel_bytes: settings.panel_bytes, ..Analyzer::default() };
+    let mut graph = Graph::new(analyzer);
+    let imported = import::import(&mut graph, region, settings.realize)?;
+    let outcome = driver::run(&mut graph, settings, region.nodes.len())?;
+    Ok(Saturation {
+        space: freeze::freeze(&graph, &imported)?,
+        stop_reason: outcome.stop_reason,
+        rules: outcome.rules,
+        iterations: outcome.iterations,
+        nodes: graph.classes().filter(|class| class.data.ty.attr().is_none()).map(|class| class.len()).sum(),
+        roots: region.outputs.iter().filter_map(|&(node, _)| Some(imported[node].stored?)).collect(),
+        graph,
+    })
+}

@@ -1,0 +1,92 @@
+//! Questions about a tensor: its type, its value, how it is made and how it is used.
+
+use super::Functions;
+use crate::ir::{BinaryOp, DType, Scalar, UnaryOp};
+use crate::rules::analysis::attr;
+use crate::rules::attr::Attr;
+use crate::rules::attr::Sort::{self, List, Number, Tensor};
+use crate::rules::lang::{Head, Node};
+use crate::rules::value::{Args, Val};
+
+/// How many consumers `feeds-a-step` looks at before it answers no.
+const CONSUMERS_SEARCHED: usize = 32;
+
+pub(super) fn define(all: &mut Functions) {
+    all.function("dtype", &[Tensor], Sort::DType, |a| Some(a.ty(0)?.dtype));
+    all.function("shape", &[Tensor], List, |a| Some(a.shape(0)?.to_vec()));
+    all.function("rank", &[Tensor], Number, |a| Some(a.ty(0)?.rank()));
+    all.function("elements", &[Tensor], Number, |a| Some(a.ty(0)?.elements()));
+    all.function("extent", &[Tensor, Number], Number, |a| a.shape(0)?.get(a.index(1)?).copied());
+    all.guard("float", &[Tensor], |a| Some(a.ty(0)?.dtype.is_float()));
+    all.guard("wide-float", &[Tensor], |a| Some(matches!(a.ty(0)?.dtype, DType::F32 | DType::F64)));
+    all.guard("integer", &[Tensor], |a| Some(a.ty(0)?.dtype.is_int()));
+    all.guard("signed", &[Tensor], |a| Some(a.ty(0)?.dtype.is_signed_int()));
+    all.guard("lossless", &[Sort::DType; 2], |a| Some(lossless(a.dtype(0)?, a.dtype(1)?)));
+
+    all.guard("constant", &[Tensor], |a| Some(a.constant(0).is_some()));
+    all.guard("static", &[Tensor], |a| Some(a.facts(0)?.is_static));
+    all.function("value", &[Tensor], Number, |a| a.constant(0));
+    all.function("like", &[Number, Tensor], Tensor, |a| {
+        Some(Val::Literal(a.exact_number(0)?.to_scalar(a.ty(1)?.dtype)?, a.shape(1)?.to_vec().into()))
+    });
+    all.guard("normal", &[Number, Sort::DType], |a| Some(is_normal(a.exact_number(0)?.to_scalar(a.dtype(1)?)?)));
+
+    all.guard("computed", &[Tensor], |a| made_by(a, |head| !matches!(head, Head::View | Head::Load)));
+    all.guard("pointwise", &[Tensor], |a| made_by(a, Head::is_pointwise));
+    all.guard("fold", &[Tensor], |a| made_by(a, Head::is_fold));
+    all.guard("padded", &[Tensor], |a| made_by(a, |head| head == Head::Pad));
+    all.guard("has-dead-axes", &[Tensor], |a| Some(a.facts(0)?.dead != 0));
+    all.function("novelty", &[Tensor], Number, |a| Some(a.facts(0)?.novelty as usize));
+    all.guard("feeds-a-step", &[Tensor], feeds_a_step);
+}
+
+fn made_by(args: &Args<'_>, test: fn(Head) -> bool) -> Option<bool> {
+    Some(args.graph[args.class(0)?].nodes.iter().filter_map(Node::head).any(test))
+}
+
+/// Whether `to` has every value of `from`.
+fn lossless(from: DType, to: DType) -> bool {
+    if from.is_float() {
+        return to.is_float() && to.size() >= from.size();
+    }
+    let exact = |digits: u32| (-(1i128 << digits), 1i128 << digits);
+    let (least, most) = match to {
+        DType::F16 => exact(half::f16::MANTISSA_DIGITS),
+        DType::F32 => exact(f32::MANTISSA_DIGITS),
+        DType::F64 => exact(f64::MANTISSA_DIGITS),
+        _ => to.int_range(),
+    };
+    least <= from.int_range().0 && from.int_range().1 <= most
+}
+
+/// Whether a float is neither zero, subnormal, infinite nor NaN.
+fn is_normal(value: Scalar) -> bool {
+    match value.dtype() {
+        DType::F16 => half::f16::from_bits(value.bits() as u16).is_normal(),
+        DType::F32 => (value.to_f64() as f32).is_normal(),
+        DType::F64 => value.to_f64().is_normal(),
+        _ => false,
+    }
+}
+
+/// Whether the tensor is soon rounded to a whole number or compared, where a change in its last
+/// bit can become a change of 1.
+fn feeds_a_step(args: &Args<'_>) -> Option<bool> {
+    let graph = args.graph;
+    let mut consumers: Vec<_> = graph[args.class(0)?].parents().take(CONSUMERS_SEARCHED).collect();
+    for next in 0..CONSUMERS_SEARCHED {
+        let Some(&id) = consumers.get(next) else { break };
+        let node = graph.id_to_node(id);
+        let passes_on = match (node.head()?, attr(graph, egg::Language::children(node)[0])) {
+            (_, Some(Attr::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round))) => return Some(true),
+            (_, Some(Attr::Binary(BinaryOp::Rem | BinaryOp::Eq))) => return Some(true),
+            (_, Some(Attr::DType(to))) if !to.is_float() => return Some(true),
+            (_, Some(Attr::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Max | BinaryOp::Min))) => true,
+            (head, _) => matches!(head, Head::View | Head::Cast),
+        };
+        if passes_on && consumers.len() < CONSUMERS_SEARCHED {
+            consumers.extend(graph[id].parents().take(CONSUMERS_SEARCHED));
+        }
+    }
+    Some(false)
+}

@@ -1,0 +1,248 @@
+//! From forms to terms: names, arities, sorts and variables. Every error is recorded, and the rest of
+//! the form is still read, so that a file's errors come all at once.
+
+use super::attr::{Attr, Sort};
+use super::functions::{Function, Functions, Params};
+use super::lang::Head;
+use super::rewrite::{Action, Clause, Variable};
+use super::term::Term;
+use super::value::{Number, Val};
+use crate::import::sexp::{Diagnostic, Form, Kind, Source};
+use crate::ir::{BinaryOp, Contraction, UnaryOp};
+
+/// Where in a rule a form is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    /// The side that is matched, where variables are bound.
+    Pattern,
+    /// The side that is built.
+    Result,
+    /// A clause, or the argument of a function.
+    Expression,
+}
+
+/// The scope of one direction of a rule.
+pub(super) struct Resolver<'a> {
+    pub source: Source<'a>,
+    pub functions: &'a Functions,
+    pub errors: &'a mut Vec<Diagnostic>,
+    pub variables: Vec<Variable>,
+    pub clauses: Vec<Clause>,
+    /// Variables in forms that had an error. Their sorts are unknown, and they are not reported again.
+    pub doubtful: Vec<String>,
+}
+
+/// The head of the operator called `name`, and the attribute that the name itself gives.
+pub(super) fn operator(name: &str) -> Option<(Head, Option<Attr>)> {
+    let unary = UnaryOp::from_name(name).map(|op| (Head::Unary, Some(Attr::Unary(op))));
+    let binary = BinaryOp::from_name(name).map(|op| (Head::Binary, Some(Attr::Binary(op))));
+    unary.or(binary).or_else(|| Some((Head::from_name(name)?, None)))
+}
+
+fn operator_names() -> impl Iterator<Item = &'static str> {
+    let pointwise = UnaryOp::ALL.iter().map(|op| op.name()).chain(BinaryOp::ALL.iter().map(|op| op.name()));
+    pointwise.chain(Head::ALL.iter().map(|head| head.name()))
+}
+
+pub(super) fn variable(form: &Form) -> Option<&str> {
+    form.atom().filter(|atom| atom.starts_with('?'))
+}
+
+impl Resolver<'_> {
+    /// A form as it was written, on one line.
+    pub fn text(&self, form: &Form) -> String {
+        self.source.text[form.span.start..form.span.end].split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    pub fn fail<T>(&mut self, error: Diagnostic) -> Option<T> {
+        if !self.errors.contains(&error) {
+            self.errors.push(error);
+        }
+        None
+    }
+
+    pub fn bind(&mut self, name: &str, sort: Sort) -> usize {
+        self.variables.push(Variable { name: name.into(), sort });
+        self.variables.len() - 1
+    }
+
+    pub fn find(&self, name: &str) -> Option<usize> {
+        self.variables.iter().position(|variable| variable.name == name)
+    }
+
+    /// The sort of an expression, where the form alone tells it.
+    pub fn sort_of(&self, form: &Form) -> Option<Sort> {
+        let function = |name: &str| Some(self.functions.0.get(name)?.result);
+        match &form.kind {
+            Kind::Atom(atom) if atom.starts_with('?') => Some(self.variables[self.find(atom)?].sort),
+            Kind::Atom(atom) => Number::parse(atom).map(|_| Sort::Number).or_else(|| function(atom)),
+            Kind::Text(_) => Some(Sort::Contraction),
+            Kind::Array(_) => Some(Sort::List),
+            Kind::List(_) => function(form.call()?.0),
+        }
+    }
+
+    /// `form` as a term of `sort`.
+    pub fn term(&mut self, form: &Form, sort: Sort, place: Place) -> Option<Term> {
+        let (term, found) = self.any_term(form, sort, place).or_else(|| self.doubt(form))?;
+        if found != sort && (found, sort, place == Place::Expression) != (Sort::Number, Sort::Tensor, false) {
+            let error = form.error(format!("this is {}, but {} belongs here", found.described(), sort.described()));
+            return self.fail(match (found, sort) {
+                (Sort::Buffer, Sort::Tensor) => error.help("read it with `(load …)`"),
+                (Sort::Tensor, Sort::Buffer) => error.help("store it with `(bufferize OPTIONS …)`"),
+                (Sort::Tensor, Sort::Number) => error.help("the value of a constant tensor is `(value ?x)`"),
+                _ => error,
+            });
+        }
+        // A pattern binds whatever stands in the place of a number or a call, and compares it afterwards.
+        if place == Place::Pattern && (matches!(term, Term::Call(..) | Term::Value(Val::Number(_))) || found != sort) {
+            let var = self.bind("", sort);
+            self.clauses.push(Clause { action: Action::Equal(var, term), text: self.text(form) });
+            return Some(Term::Var(var));
+        }
+        Some(term)
+    }
+
+    fn doubt<T>(&mut self, form: &Form) -> Option<T> {
+        self.doubtful.extend(variable(form).map(String::from));
+        for item in form.list().unwrap_or_default() {
+            self.doubt::<()>(item);
+        }
+        None
+    }
+
+    /// `form` and its sort, which should be `wanted`.
+    fn any_term(&mut self, form: &Form, wanted: Sort, place: Place) -> Option<(Term, Sort)> {
+        let attr = |attr: Attr| Some((Term::Value(attr.clone().into()), attr.sort()));
+        match &form.kind {
+            Kind::Atom(name) if name.starts_with('?') => self.variable(form, name, wanted, place),
+            Kind::Atom(word) => {
+                if let Some(number) = Number::parse(word) {
+                    return Some((Term::Value(Val::Number(number)), Sort::Number));
+                }
+                let mut words = wanted.words().into_iter();
+                words.find(|known| known.to_string() == *word).and_then(attr).or_else(|| self.word(form, word, wanted))
+            }
+            Kind::Text(equation) => match contraction(equation) {
+                Ok(spec) => attr(Attr::Contraction(spec.into())),
+                Err(message) => self.fail(form.error(message)),
+            },
+            Kind::Array(items) => {
+                match items.iter().map(|item| item.atom()?.parse().ok()).collect::<Option<Vec<_>>>() {
+                    Some(numbers) => attr(Attr::List(numbers.into())),
+                    None => self.fail(form.error("a list holds whole numbers, none negative")),
+                }
+            }
+            Kind::List(items) => {
+                let Some((name, args)) = form.call() else {
+                    return self.fail(form.error("expected an operator or function, and its arguments"));
+                };
+                let function = self.functions.0.get(name).cloned();
+                match (operator(name).filter(|_| wanted.is_class() || function.is_none()), function) {
+                    (Some(_), _) if place == Place::Expression => self.fail(
+                        form.error(format!("the operator `{name}` cannot be used in a guard or a function's argument"))
+                            .help("use a variable of the pattern, or `?self` for the whole match"),
+                    ),
+                    (Some((head, given)), _) => self.node(form, name, head, given, args, place),
+                    (None, Some(function)) => {
+                        let args = self.arguments(form, &function, args)?;
+                        Some((Term::Call(function.clone(), args), function.result))
+                    }
+                    (None, None) => self.unknown(&items[0], name, wanted),
+                }
+            }
+        }
+    }
+
+    fn variable(&mut self, form: &Form, name: &str, wanted: Sort, place: Place) -> Option<(Term, Sort)> {
+        match self.find(name) {
+            Some(super::term::SELF) if place == Place::Pattern => {
+                self.fail(form.error("`?self` is the whole match, and cannot be part of the pattern"))
+            }
+            Some(var) => Some((Term::Var(var), self.variables[var].sort)),
+            None if place == Place::Pattern => Some((Term::Var(self.bind(name, wanted)), wanted)),
+            None if self.doubtful.iter().any(|other| other == name) => None,
+            None => {
+                let names = self.variables.iter().map(|variable| variable.name.as_str());
+                let error = form.error(format!("the variable `{name}` is unbound"));
+                let error = error.help("bind it in the pattern, or with `:let`").suggest(name, names);
+                self.fail(error)
+            }
+        }
+    }
+
+    /// A bare word that is not one of the wanted sort's own.
+    fn word(&mut self, form: &Form, word: &str, wanted: Sort) -> Option<(Term, Sort)> {
+        let nullary = |function: &Function| matches!(&function.params, Params::Exactly(params) if params.is_empty());
+        if let Some(function) = self.functions.0.get(word).filter(|function| nullary(function)) {
+            return Some((Term::Call(function.clone(), Vec::new()), function.result));
+        }
+        let functions = self.functions.0.values().filter(|function| function.result == wanted && nullary(function));
+        let known: Vec<String> =
+            wanted.words().iter().map(Attr::to_string).chain(functions.map(|f| f.name.clone())).collect();
+        let error = form.error(format!("`{word}` is not {}", wanted.described()));
+        let error = error.help(match known.is_empty() {
+            true => format!("a variable starts with a question mark: `?{word}`"),
+            false => format!("expected a variable, or one of: {}", known.join(", ")),
+        });
+        self.fail(error.suggest(word, known.iter().map(String::as_str)))
+    }
+
+    fn unknown<T>(&mut self, form: &Form, name: &str, wanted: Sort) -> Option<T> {
+        let functions = self.functions.0.values().filter(|function| function.result == wanted);
+        let functions = functions.map(|function| function.name.as_str());
+        let error = match wanted {
+            Sort::Tensor | Sort::Buffer => {
+                let error = form.error(format!("unknown operator `{name}`"));
+                error.suggest(name, functions.chain(operator_names().map(|name| -> &str { name })))
+            }
+            Sort::Truth => form.error(format!("unknown guard `{name}`")).suggest(name, functions),
+            _ => form.error(format!("unknown function `{name}`")).suggest(name, functions),
+        };
+        self.fail(error)
+    }
+
+    fn node(
+        &mut self,
+        form: &Form,
+        name: &str,
+        head: Head,
+        given: Option<Attr>,
+        args: &[Form],
+        place: Place,
+    ) -> Option<(Term, Sort)> {
+        let children = self.exactly(form, name, &head.children()[usize::from(given.is_some())..], args, place)?;
+        let children = given.map(|attr| Term::Value(attr.into())).into_iter().chain(children).collect();
+        Some((Term::Node(head, children), head.sort()))
+    }
+
+    fn arguments(&mut self, form: &Form, function: &Function, args: &[Form]) -> Option<Vec<Term>> {
+        let sorts = match function.params {
+            Params::Exactly(ref sorts) => sorts.clone(),
+            Params::Several(sort) => vec![sort; args.len().max(2)],
+            Params::Alike(several) => {
+                let sort = args.iter().find_map(|arg| self.sort_of(arg)).unwrap_or(Sort::Number);
+                vec![sort; if several { args.len().max(2) } else { 2 }]
+            }
+        };
+        self.exactly(form, &function.name, &sorts, args, Place::Expression)
+    }
+
+    fn exactly(&mut self, form: &Form, name: &str, sorts: &[Sort], args: &[Form], place: Place) -> Option<Vec<Term>> {
+        if args.len() != sorts.len() {
+            let plural = if sorts.len() == 1 { "" } else { "s" };
+            let error = form.error(format!("`{name}` takes {} argument{plural}, not {}", sorts.len(), args.len()));
+            let usage: String = sorts.iter().map(|sort| format!(" <{sort}>")).collect();
+            return self.fail(error.help(format!("write `({name}{usage})`")));
+        }
+        let terms: Vec<Option<Term>> = args.iter().zip(sorts).map(|(arg, &sort)| self.term(arg, sort, place)).collect();
+        terms.into_iter().collect()
+    }
+}
+
+fn contraction(equation: &str) -> Result<Contraction, String> {
+    let letters = |word: &str| word.trim().chars().collect::<Vec<char>>();
+    let parts = equation.split_once("->").and_then(|(operands, result)| Some((operands.split_once(',')?, result)));
+    let ((left, right), result) = parts.ok_or("a string here is a contraction such as \"ik,kj->ij\"")?;
+    Contraction::new(&letters(left), &letters(right), &letters(result)).map_err(|error| error.to_string())
+}

@@ -1,0 +1,172 @@
+//! A set of rules, and the guards and functions that they may call.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use super::attr::Sort;
+use super::functions::Functions;
+use super::parse::parse;
+use super::resolve::operator;
+use super::rule::Rule;
+use super::value::{Args, Computed};
+use crate::error::{bail, ensure};
+use crate::import::sexp::{Source, did_you_mean, is_delimiter};
+use crate::{Error, Result};
+
+/// The stock files, in the order that their rules run.
+const STOCK: [(&str, &str); 6] = [
+    ("rules/removal.rules", include_str!("../../rules/removal.rules")),
+    ("rules/views.rules", include_str!("../../rules/views.rules")),
+    ("rules/algebra.rules", include_str!("../../rules/algebra.rules")),
+    ("rules/bufferize.rules", include_str!("../../rules/bufferize.rules")),
+    ("rules/layout.rules", include_str!("../../rules/layout.rules")),
+    ("rules/aliasing.rules", include_str!("../../rules/aliasing.rules")),
+];
+
+/// The rules that the optimizer may apply. The default is the stock set.
+///
+/// ```
+/// use eggja::rules::{RuleSet, Sort};
+///
+/// let mut rules = RuleSet::stock();
+/// rules.disable("dead-axis-removal")?;
+/// rules.add_guard("large", &[Sort::Tensor], |args| args.ty(0).is_some_and(|ty| ty.elements() > 1000))?;
+/// rules.add_text("mine.rules", r#"(rule double :exact "Add instead." (mul ?x 2) => (add ?x ?x) :when (large ?x))"#)?;
+/// assert!(rules.get("double").is_ok() && rules.get("dead-axis-removal").is_err());
+/// # Ok::<(), eggja::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct RuleSet {
+    rules: Vec<Rule>,
+    disabled: Vec<String>,
+    functions: Functions,
+}
+
+impl RuleSet {
+    /// The rules that come with Eggja.
+    pub fn stock() -> Self {
+        static LOADED: LazyLock<RuleSet> = LazyLock::new(|| {
+            let mut set = RuleSet::empty();
+            for (name, text) in STOCK {
+                set.add_text(name, text).unwrap_or_else(|error| panic!("an embedded rule file is broken: {error}"));
+            }
+            set
+        });
+        LOADED.clone()
+    }
+
+    /// No rules, but all the built-in guards and functions.
+    pub fn empty() -> Self {
+        Self { rules: Vec::new(), disabled: Vec::new(), functions: Functions::builtin() }
+    }
+
+    /// Adds the rules in `text`, which errors call `name`. An error lists all that is wrong, and adds none.
+    pub fn add_text(&mut self, name: &str, text: &str) -> Result<()> {
+        let rules = parse(Source { name, text }, &self.functions, &self.rules)?;
+        self.rules.extend(rules);
+        Ok(())
+    }
+
+    /// Adds the rules in a file, or in the `.rules` files of a folder in the order of their names.
+    pub fn add_path(&mut self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        if !path.is_dir() {
+            return self.add_file(path);
+        }
+        let entries = path.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let mut files: Vec<std::path::PathBuf> = entries.map_err(|cause| Error::io(path, &cause))?;
+        files.retain(|file| file.extension().is_some_and(|extension| extension == "rules"));
+        files.sort();
+        ensure!(!files.is_empty(), "{}: the folder has no `.rules` files", path.display());
+        let mut grown = self.clone();
+        let errors: Vec<Error> = files.iter().filter_map(|file| grown.add_file(file).err()).collect();
+        if let Some(first) = errors.first() {
+            return Err(Error::new(first.kind(), errors.iter().map(Error::to_string).collect::<Vec<_>>().join("\n")));
+        }
+        *self = grown;
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &Path) -> Result<()> {
+        let name = path.display().to_string();
+        let Ok(text) = String::from_utf8(std::fs::read(path).map_err(|cause| Error::io(path, &cause))?) else {
+            bail!(Invalid, "{name}: a rule file is UTF-8 text, and this is not");
+        };
+        let before = self.rules.len();
+        self.add_text(&name, &text)?;
+        ensure!(self.rules.len() > before || !text.trim().is_empty(), "{name}: the file is empty");
+        Ok(())
+    }
+
+    /// Takes out the rule called `name`. Another may then be added under that name.
+    pub fn disable(&mut self, name: &str) -> Result<()> {
+        if !self.disabled.iter().any(|other| other == name) {
+            self.get(name)?;
+            self.disabled.push(name.into());
+        }
+        self.rules.retain(|rule| rule.name() != name);
+        Ok(())
+    }
+
+    /// The rule called `name`, or an error that suggests a near name.
+    pub fn get(&self, name: &str) -> Result<&Rule> {
+        if let Some(rule) = self.iter().find(|rule| rule.name() == name) {
+            return Ok(rule);
+        }
+        ensure!(!self.disabled.iter().any(|other| other == name), "the rule `{name}` is disabled");
+        match did_you_mean(name, self.iter().map(Rule::name)) {
+            Some(near) => bail!(Invalid, "there is no rule called `{name}`; did you mean `{near}`?"),
+            None => bail!(Invalid, "there is no rule called `{name}`; `eggja rules list` shows them all"),
+        }
+    }
+
+    /// The rules, in the order that they were added.
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Rule> {
+        self.rules.iter()
+    }
+
+    /// Keeps only the rules that pass `test`.
+    pub fn retain(&mut self, test: impl FnMut(&Rule) -> bool) {
+        self.rules.retain(test);
+    }
+
+    /// Lets the rules added from now on use `(name ARGUMENT…)` as a guard, on arguments of these sorts.
+    pub fn add_guard(
+        &mut self,
+        name: &str,
+        params: &[Sort],
+        holds: impl Fn(&Args<'_>) -> bool + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.add_function(name, params, Sort::Truth, move |args| Some(holds(args).into()))
+    }
+
+    /// Lets the rules added from now on use `(name ARGUMENT…)` wherever a `result` belongs. Where
+    /// `compute` gives `None`, the rule does not fire.
+    pub fn add_function(
+        &mut self,
+        name: &str,
+        params: &[Sort],
+        result: Sort,
+        compute: impl Fn(&Args<'_>) -> Option<Computed> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let word = !name.is_empty() && !name.starts_with([':', '?']) && !name.contains(is_delimiter);
+        ensure!(word, "`{name}` cannot name a guard or function: it is not one plain word");
+        let taken = operator(name).is_some() || self.functions.0.contains_key(name);
+        ensure!(!taken, "there is already an operator, guard or function called `{name}`");
+        self.functions.function(name, params, result, compute);
+        Ok(())
+    }
+}
+
+impl Default for RuleSet {
+    fn default() -> Self {
+        Self::stock()
+    }
+}
+
+impl fmt::Debug for RuleSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter().map(Rule::name)).finish()
+    }
+}

@@ -1,0 +1,61 @@
+//! The terms of a rule: its two sides, and the expressions in its clauses.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::analysis::Graph;
+use super::attr::{Attr, Sort};
+use super::functions::Function;
+use super::lang::Head;
+use super::value::{Args, Val};
+use crate::ir::BinaryOp;
+
+/// The number of `?self`, the class that matched.
+pub(crate) const SELF: usize = 0;
+
+/// A term whose sorts have been checked. A number where a tensor belongs is that number throughout.
+#[derive(Clone, Debug)]
+pub(crate) enum Term {
+    Var(usize),
+    Value(Val),
+    Node(Head, Vec<Term>),
+    Call(Arc<Function>, Vec<Term>),
+}
+
+/// The value of each variable of a rule, once it has one.
+pub(crate) type Bindings = SmallVec<[Option<Val>; 10]>;
+
+impl Term {
+    /// The value of an expression, or the function that declined.
+    pub fn eval(&self, graph: &Graph, bindings: &Bindings) -> Result<Val, &str> {
+        match self {
+            Self::Var(var) => bindings[*var].clone().ok_or("a variable"),
+            Self::Value(value) => Ok(value.clone()),
+            Self::Node(head, _) => Err(head.name()),
+            Self::Call(function, args) => {
+                let values: Result<SmallVec<[Val; 3]>, _> = args.iter().map(|arg| arg.eval(graph, bindings)).collect();
+                let result = values
+                    .and_then(|values| (function.body)(&Args { graph, values: &values }).ok_or(function.name.as_str()));
+                match result {
+                    Ok(computed) => Ok(computed.0),
+                    Err(_) if function.result == Sort::Truth => Ok(Val::Truth(false)),
+                    Err(declined) => Err(declined),
+                }
+            }
+        }
+    }
+
+    /// Whether any node of the term has a head that passes `test`.
+    pub fn any_head(&self, test: &impl Fn(Head) -> bool) -> bool {
+        matches!(self, Self::Node(head, children) if test(*head) || children.iter().any(|child| child.any_head(test)))
+    }
+
+    /// Whether this applies an operator that gives the same bits with its operands exchanged. `max` and
+    /// `min` do not: they tell the two zeros apart by position.
+    pub fn commutes(&self) -> bool {
+        use BinaryOp::*;
+        let Self::Node(Head::Binary, children) = self else { return false };
+        matches!(children[0], Self::Value(Val::Attr(Attr::Binary(Add | Mul | And | Or | Xor | Eq))))
+    }
+}

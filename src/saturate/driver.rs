@@ -1,0 +1,269 @@
+//! Running the rules to a fixpoint, or to their budgets.
+//!
+//! Requires a rebuilt e-graph, and leaves one in which every merge kept the laws of types and pins.
+//! The e-graph is rebuilt after each rule, so a broken law is always that of the rule just run.
+//!
+//! Rules about values run to a fixpoint before each pass of those that make buffers. Budgets stop
+//! single rules, so whatever an explosive rule has made still gets its buffers.
+
+use std::sync::atomic::Ordering;
+use std::time::Instant;
+
+use egg::{Id, Subst};
+
+use super::{Progress, RuleStats, Settings, StopReason};
+use crate::Result;
+use crate::error::bail;
+use crate::rules::Rule;
+use crate::rules::analysis::{BROKEN_PIN, Graph, nodes_with};
+use crate::rules::lang::Head;
+use crate::rules::rewrite::Production;
+use crate::rules::term::Term;
+
+/// All the rules about values together may add this many times the nodes of one.
+const SHARED_NODES: usize = 4;
+/// The nodes that a rule which makes buffers may add for each node that is not from such a rule.
+const NODES_PER_VALUE: usize = 8;
+/// Rules about storage follow the others' changes, so they get this many times their iterations.
+const STORAGE_ITERATIONS: usize = 4;
+/// A small e-graph is counted as this large by the limit on matches.
+const LEAST_NODES: usize = 1000;
+
+pub(super) struct Outcome {
+    pub stop_reason: StopReason,
+    pub rules: Vec<RuleStats>,
+    pub iterations: usize,
+}
+
+/// One rule's state in a run.
+struct Runner<'a> {
+    rule: &'a Rule,
+    stores: bool,
+    stats: RuleStats,
+    /// The iterations in which it changed the e-graph.
+    iterations: usize,
+    /// The version of the e-graph that it last searched.
+    searched: Option<usize>,
+    stopped: bool,
+}
+
+struct Driver<'a> {
+    graph: &'a mut Graph,
+    settings: &'a Settings,
+    runners: Vec<Runner<'a>>,
+    started: Instant,
+    /// The nodes that one rule about values may add.
+    allowance: usize,
+    imported_nodes: usize,
+    /// The nodes that all the rules about values have added.
+    value_nodes: usize,
+    /// Counts the changes to the e-graph.
+    version: usize,
+    iterations: usize,
+    stop_reason: StopReason,
+}
+
+/// Where a rule's pattern matched and its guards held.
+struct Match<'a> {
+    rewrite: &'a egg::Rewrite<crate::rules::lang::Node, crate::rules::analysis::Analyzer>,
+    class: Id,
+    subst: Subst,
+}
+
+/// Saturates `graph`, which holds a region of this many `operations`.
+pub(super) fn run(graph: &mut Graph, settings: &Settings, operations: usize) -> Result<Outcome> {
+    let runners = settings.rules.iter().filter(|rule| rule.tier() <= settings.tier).map(|rule| Runner {
+        rule,
+        stores: rule.stores(),
+        stats: RuleStats { name: rule.name().into(), ..RuleStats::default() },
+        iterations: 0,
+        searched: None,
+        stopped: false,
+    });
+    let budget = &settings.budget;
+    let mut driver = Driver {
+        imported_nodes: graph.analysis.added,
+        graph,
+        settings,
+        runners: runners.collect(),
+        started: Instant::now(),
+        allowance: budget.nodes.saturating_add(budget.nodes_per_operation.saturating_mul(operations)),
+        value_nodes: 0,
+        version: 0,
+        iterations: 0,
+        stop_reason: StopReason::Saturated,
+    };
+    loop {
+        while driver.pass(false)? {}
+        if !driver.pass(true)? {
+            break;
+        }
+    }
+    let rules = driver.runners.into_iter().map(|runner| runner.stats).collect();
+    Ok(Outcome { stop_reason: driver.stop_reason, rules, iterations: driver.iterations })
+}
+
+impl<'a> Driver<'a> {
+    /// Runs once each rule that makes buffers, or each that does not. Tells whether any changed the e-graph.
+    fn pass(&mut self, stores: bool) -> Result<bool> {
+        self.check_cancel()?;
+        let before = self.version;
+        self.iterations += 1;
+        for at in 0..self.runners.len() {
+            let runner = &self.runners[at];
+            if runner.stores == stores && !runner.stopped && runner.searched != Some(self.version) {
+                let started = Instant::now();
+                self.run_rule(at)?;
+                self.runners[at].stats.seconds += started.elapsed().as_secs_f64();
+            }
+        }
+        Ok(self.version != before)
+    }
+
+    fn run_rule(&mut self, at: usize) -> Result<()> {
+        let (rule, budget) = (self.runners[at].rule, &self.settings.budget);
+        if let Some(watch) = &self.settings.progress {
+            watch(Progress { iteration: self.iterations, rule: rule.name(), nodes: self.graph.analysis.added });
+        }
+        if !rule.concerns_storage() && self.started.elapsed() > budget.time {
+            let slowest = self.most(|stats| stats.seconds);
+            self.stop(at, StopReason::TimeLimit(slowest));
+            return Ok(());
+        }
+        self.runners[at].searched = Some(self.version);
+        let matches = self.search(at)?;
+        self.runners[at].stats.matches += matches.len();
+        let changed = self.apply(at, matches)?;
+        if !self.graph.clean {
+            self.graph.rebuild();
+        }
+        if !changed {
+            return Ok(());
+        }
+        self.version += 1;
+        self.check_laws(rule)?;
+        self.runners[at].iterations += 1;
+        let allowed = match rule.concerns_storage() {
+            true => budget.iterations.max(1).saturating_mul(STORAGE_ITERATIONS),
+            false => budget.iterations,
+        };
+        if self.runners[at].iterations >= allowed {
+            self.stop(at, StopReason::IterationLimit(rule.name().into()));
+        }
+        Ok(())
+    }
+
+    fn search(&mut self, at: usize) -> Result<Vec<Match<'a>>> {
+        let rule = self.runners[at].rule;
+        let per_node = self.settings.budget.matches_per_node.max(usize::from(rule.concerns_storage()));
+        let mut left = per_node.saturating_mul(self.graph.analysis.added.max(LEAST_NODES));
+        let mut matches = Vec::new();
+        for direction in rule.directions() {
+            for class in candidates(self.graph, &direction.production) {
+                self.check_cancel()?;
+                for rewrite in &direction.rewrites {
+                    let found = rewrite.searcher.search_eclass_with_limit(self.graph, class, left.saturating_add(1));
+                    for subst in found.into_iter().flat_map(|found| found.substs) {
+                        let Some(fewer) = left.checked_sub(1) else {
+                            self.stop(at, StopReason::MatchLimit(rule.name().into()));
+                            return Ok(matches);
+                        };
+                        left = fewer;
+                        if direction.production.admit(self.graph, class, &subst).is_ok() {
+                            matches.push(Match { rewrite, class, subst });
+                        }
+                    }
+                }
+            }
+        }
+        Ok(matches)
+    }
+
+    /// Tells whether the e-graph changed.
+    fn apply(&mut self, at: usize, matches: Vec<Match<'_>>) -> Result<bool> {
+        let (rule, mut changed) = (self.runners[at].rule, false);
+        for Match { rewrite, class, subst } in matches {
+            self.check_cancel()?;
+            if let Some(culprit) = self.over_node_limit(at) {
+                self.stop(at, StopReason::NodeLimit(culprit));
+                break;
+            }
+            let before = self.graph.analysis.added;
+            let pattern = rewrite.searcher.get_pattern_ast();
+            let merged = !rewrite.applier.apply_one(self.graph, class, &subst, pattern, rewrite.name).is_empty();
+            let (runner, added) = (&mut self.runners[at], self.graph.analysis.added - before);
+            runner.stats.fired += usize::from(merged);
+            runner.stats.new_nodes += added;
+            self.value_nodes += if runner.stores { 0 } else { added };
+            changed |= merged || added > 0;
+            if let Some(fault) = &self.graph.analysis.fault {
+                return broken(rule, fault);
+            }
+        }
+        Ok(changed)
+    }
+
+    /// The rule to blame, if the one at `at` may add no more nodes. One that only merges always may.
+    fn over_node_limit(&self, at: usize) -> Option<String> {
+        let Runner { rule, stores, stats, .. } = &self.runners[at];
+        let for_values = if *stores { NODES_PER_VALUE * (self.imported_nodes + self.value_nodes) } else { 0 };
+        if stats.new_nodes == 0 {
+            None
+        } else if stats.new_nodes >= self.allowance.saturating_add(for_values) {
+            Some(rule.name().into())
+        } else {
+            let shared = !stores && self.value_nodes >= self.allowance.saturating_mul(SHARED_NODES);
+            shared.then(|| self.most(|stats| stats.new_nodes as f64))
+        }
+    }
+
+    /// The name of the rule about values that has the most of `measure`.
+    fn most(&self, measure: impl Fn(&RuleStats) -> f64) -> String {
+        let all = self.runners.iter().filter(|runner| !runner.stores).map(|runner| &runner.stats);
+        all.max_by(|a, b| measure(a).total_cmp(&measure(b))).map(|stats| stats.name.clone()).unwrap_or_default()
+    }
+
+    fn stop(&mut self, at: usize, reason: StopReason) {
+        self.runners[at].stopped = true;
+        if self.stop_reason == StopReason::Saturated {
+            self.stop_reason = reason;
+        }
+    }
+
+    fn check_cancel(&self) -> Result<()> {
+        if self.settings.cancel.load(Ordering::Relaxed) {
+            bail!(Cancelled, "cancelled during saturation");
+        }
+        Ok(())
+    }
+
+    fn check_laws(&self, rule: &Rule) -> Result<()> {
+        match &self.graph.analysis.fault {
+            Some(fault) => broken(rule, fault),
+            None if sees_through_a_pin(self.graph) => broken(rule, BROKEN_PIN),
+            None => Ok(()),
+        }
+    }
+}
+
+fn broken<T>(rule: &Rule, fault: &str) -> Result<T> {
+    bail!(Rule, "{}: the rule `{}` is unsound: {fault}", rule.place(), rule.name())
+}
+
+/// The classes in which the pattern of `production` could match.
+pub(crate) fn candidates(graph: &Graph, production: &Production) -> Vec<Id> {
+    match production.left {
+        Term::Node(head, _) => graph.classes_for_op(&Some(head)).into_iter().flatten().collect(),
+        _ => graph.classes().filter(|class| class.data.ty.sort() == production.sort()).map(|class| class.id).collect(),
+    }
+}
+
+/// Whether a pinned load is in the class of the value stored. The analysis misses this where that
+/// value lies behind another pin.
+fn sees_through_a_pin(graph: &Graph) -> bool {
+    graph.classes().filter(|class| class.data.pinned).any(|class| {
+        let buffers = nodes_with(graph, class.id, Head::Load).map(|load| load.operands()[0]);
+        let pinned = buffers.filter(|&buffer| graph[buffer].data.ty.options().is_some_and(|opts| !opts.removable));
+        pinned.flat_map(|buffer| nodes_with(graph, buffer, Head::Bufferize)).any(|store| store.operands() == [class.id])
+    })
+}
