@@ -16,6 +16,8 @@ pub mod saturate;
 
 mod kernel;
 
+pub mod cost;
+
 mod select;
 
 pub mod plan;

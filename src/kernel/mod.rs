@@ -5,10 +5,22 @@
 //! regions of an output are disjoint and cover it. A kernel names no buffer, only its own arrays,
 //! so equal kernels compare equal wherever they are used.
 
+pub(crate) mod body;
+mod cone;
+pub(crate) mod contract;
+mod draft;
+mod lanes;
+pub(crate) mod nest;
+mod schedule;
+mod shape;
 mod target;
+mod tile;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use cone::{Cone, ConeNode, ConeOp};
+pub(crate) use schedule::{Drafts, Machine, Schedule};
+pub(crate) use tile::footprint;
 pub use target::{Backend, Target};
 
 use crate::ir::index::Index;

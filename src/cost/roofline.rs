@@ -1,0 +1,56 @@
+//! The default model: a kernel takes as long as its arithmetic or its memory traffic, whichever is
+//! longer, plus the part of the other that does not overlap.
+
+use serde::{Deserialize, Serialize};
+
+use super::{CostModel, KernelInfo};
+
+/// The roofline model. Every rate is in nanoseconds per unit of a
+/// [`KernelFeatures`](super::KernelFeatures) field, on one worker.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Roofline {
+    /// Starting any kernel.
+    pub launch: f64,
+    /// Waking the other workers and waiting for them, once per parallel pass.
+    pub fork: f64,
+    /// One unit of `tile_ops`.
+    pub tile_op: f64,
+    /// One unit of `vector_ops`.
+    pub vector_op: f64,
+    /// One unit of `scalar_ops`.
+    pub scalar_op: f64,
+    /// One byte from the second-level cache, the last-level cache, and main memory.
+    pub byte: [f64; 3],
+    /// The share of the shorter of arithmetic and traffic that is hidden behind the longer.
+    pub overlap: f64,
+}
+
+impl Roofline {
+    /// A typical data-centre GPU, from its data sheet; not calibrated.
+    pub fn gpu() -> Self {
+        Self { launch: 4000.0, fork: 0.0, tile_op: 0.0, vector_op: 1.0, scalar_op: 1.0, byte: [2.0, 4.0, 10.0], overlap: 0.8 }
+    }
+}
+
+/// A CPU core.
+impl Default for Roofline {
+    fn default() -> Self {
+        Self { launch: 300.0, fork: 25_000.0, tile_op: 0.0175, vector_op: 0.011, scalar_op: 0.14, byte: [0.012, 0.028, 0.06], overlap: 0.3 }
+    }
+}
+
+impl CostModel for Roofline {
+    fn name(&self) -> &str {
+        "roofline"
+    }
+
+    fn cost(&self, kernel: &KernelInfo<'_>) -> f64 {
+        let f = kernel.features();
+        let arithmetic = f.tile_ops * self.tile_op + f.vector_ops * self.vector_op + f.scalar_ops * self.scalar_op;
+        let traffic: f64 = f.traffic.iter().zip(self.byte).map(|(bytes, rate)| bytes * rate).sum();
+        let busy = arithmetic + traffic - self.overlap * arithmetic.min(traffic);
+        self.launch + f.forks * self.fork + busy / f.parallelism
+    }
+}

@@ -1,0 +1,131 @@
+//! Reading and rewriting the instructions of a stage.
+
+use super::{ArrayId, Instr, InstrId, Kernel, Stage, Work};
+use crate::ir::index::{Index, Var};
+use crate::ir::{BinaryOp, DType, Scalar, UnaryOp};
+
+impl Instr {
+    /// The index expressions in the instruction.
+    pub fn indices(&self) -> &[Index] {
+        match self {
+            Self::Index(index) | Self::Inside { index, .. } => std::slice::from_ref(index),
+            Self::Load { at, .. } => at,
+            _ => &[],
+        }
+    }
+
+    /// The instructions that it uses, directly or as indices.
+    pub fn operands(&self) -> smallvec::SmallVec<[InstrId; 3]> {
+        let mut operands = match *self {
+            Self::Check { index: a, .. } | Self::Unary(_, a) | Self::Cast(_, a) => smallvec::smallvec![a],
+            Self::Binary(_, a, b) => smallvec::smallvec![a, b],
+            Self::Select(a, b, c) => smallvec::smallvec![a, b, c],
+            _ => smallvec::SmallVec::new(),
+        };
+        for index in self.indices() {
+            index.any_var(&mut |var| {
+                operands.extend(if let Var::Data(instr) = var { Some(instr as usize) } else { None });
+                false
+            });
+        }
+        operands
+    }
+
+    /// The instruction with each index rewritten, and a range test decided where it now can be.
+    pub fn map_indices(&self, rewrite: impl Fn(&Index) -> Index) -> Self {
+        match self {
+            Self::Index(index) => Self::Index(rewrite(index)),
+            Self::Inside { index, least, most } => Self::inside(rewrite(index), *least, *most),
+            Self::Load { array, at } => Self::Load { array: *array, at: at.iter().map(rewrite).collect() },
+            other => other.clone(),
+        }
+    }
+
+    /// Whether `index` is in `least..=most`; a constant if its bounds tell.
+    pub fn inside(index: Index, least: i64, most: i64) -> Self {
+        let (low, high) = index.bounds();
+        match (least <= low && high <= most, high < least || most < low) {
+            (false, false) => Self::Inside { index, least, most },
+            (always, _) => Self::Const(Scalar::from_bits(DType::Bool, always.into())),
+        }
+    }
+}
+
+impl Work {
+    /// The instructions whose values the stage consumes.
+    pub(super) fn values_mut(&mut self) -> Vec<&mut InstrId> {
+        match self {
+            Self::Contract { scalars, vectors, .. } => vec![scalars, vectors],
+            Self::Map(value)
+            | Self::Reduce(_, value)
+            | Self::ArgReduce { value, .. }
+            | Self::Scan { value, .. }
+            | Self::Scatter { value, .. } => vec![value],
+        }
+    }
+}
+
+impl Stage {
+    /// Each load's array and coordinates.
+    pub fn loads(&self) -> impl Iterator<Item = (ArrayId, &[Index])> {
+        self.body.iter().filter_map(|instr| if let Instr::Load { array, at } = instr { Some((*array, &at[..])) } else { None })
+    }
+
+    /// Replaces loop counters throughout the body.
+    pub(super) fn substitute(&mut self, with: &impl Fn(Var) -> Option<Index>) {
+        for instr in self.body.iter_mut().filter(|instr| !instr.indices().is_empty()) {
+            *instr = instr.map_indices(|index| index.substitute(with));
+        }
+    }
+}
+
+impl Kernel {
+    /// The type of each instruction of `body`.
+    pub fn dtypes(&self, body: &[Instr]) -> Vec<DType> {
+        let mut dtypes: Vec<DType> = Vec::with_capacity(body.len());
+        for instr in body {
+            dtypes.push(match *instr {
+                Instr::Const(value) => value.dtype(),
+                Instr::Index(_) | Instr::Check { .. } => DType::I64,
+                Instr::Inside { .. }
+                | Instr::Unary(UnaryOp::IsNan, _)
+                | Instr::Binary(BinaryOp::Eq | BinaryOp::Lt | BinaryOp::Le, ..) => DType::Bool,
+                Instr::Load { array, .. } => self.arrays[array].ty.dtype,
+                Instr::Unary(_, a) | Instr::Binary(_, a, _) | Instr::Select(_, a, _) => dtypes[a],
+                Instr::Cast(to, _) => to,
+            });
+        }
+        dtypes
+    }
+}
+
+/// For each instruction, whether its value changes with a variable that passes `test`.
+pub(crate) fn varying(body: &[Instr], mut test: impl FnMut(Var) -> bool) -> Vec<bool> {
+    let mut varies: Vec<bool> = Vec::with_capacity(body.len());
+    for instr in body {
+        let own = instr.indices().iter().any(|index| index.any_var(&mut test));
+        varies.push(own || instr.operands().iter().any(|&operand| varies[operand]));
+    }
+    varies
+}
+
+/// Roughly how many vector instructions an operator takes.
+pub(crate) fn unary_weight(op: UnaryOp) -> f64 {
+    match op {
+        UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::IsNan => 1.0,
+        UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round | UnaryOp::Sign => 2.0,
+        UnaryOp::Sqrt | UnaryOp::Exp => 18.0,
+        UnaryOp::Log | UnaryOp::Tanh | UnaryOp::Erf => 28.0,
+        _ => 40.0,
+    }
+}
+
+/// As [`unary_weight`].
+pub(crate) fn binary_weight(op: BinaryOp) -> f64 {
+    match op {
+        BinaryOp::Max | BinaryOp::Min => 2.0,
+        BinaryOp::Div => 7.0,
+        BinaryOp::Rem | BinaryOp::Pow => 60.0,
+        _ => 1.0,
+    }
+}

@@ -1,0 +1,171 @@
+//! Turning a sum of products into register tiles.
+//!
+//! A tile is a few rows by one or two vectors. One operand gives whole vectors along the lane axis,
+//! the other single elements; an operand that cannot be read that way is first packed into a local.
+
+use super::{Array, Instr, InstrId, Kernel, Machine, Role, Span, Stage, Work, lanes};
+use crate::ir::index::{Index, Var};
+use crate::ir::{BinaryOp, DType, ReduceOp, TensorType};
+
+/// The counter of a position within a tile's columns; no stage has this many loops.
+pub(crate) const COLUMN: Var = Var::Loop(u32::MAX);
+
+/// The two loads that a stage sums the products of.
+#[derive(Clone, Copy)]
+pub(super) struct Product([InstrId; 2]);
+
+impl Product {
+    pub fn of(kernel: &Kernel, stage: &Stage) -> Option<Self> {
+        let float = matches!(kernel.arrays[stage.target].ty.dtype, DType::F32 | DType::F64);
+        match (&stage.work, &stage.body[..]) {
+            (Work::Reduce(ReduceOp::Sum, 2), [Instr::Load { .. }, Instr::Load { .. }, Instr::Binary(BinaryOp::Mul, a, b)])
+                if float && a != b =>
+            {
+                Some(Self([*a, *b]))
+            }
+            _ => None,
+        }
+    }
+}
+
+/// One way to tile a product.
+struct Form {
+    lane: usize,
+    scalars: InstrId,
+    vectors: InstrId,
+    rows: usize,
+    columns: usize,
+    pack: bool,
+    /// Time per multiply-add, relative to the best possible.
+    cost: f64,
+}
+
+/// Makes `stage` a tiled contraction if that beats a plain reduction, adding any packing stages.
+pub(super) fn tile(kernel: &mut Kernel, stage: &mut Stage, product: Product, machine: &Machine, preferred: Option<usize>) -> bool {
+    let rank = kernel.arrays[stage.target].region.len();
+    let form = |lane: usize| form(kernel, stage, product, machine, lane);
+    let cheapest = || (0..rank).rev().filter_map(form).min_by(|a, b| a.cost.total_cmp(&b.cost));
+    let Some(form) = preferred.and_then(form).or_else(cheapest).filter(|form| form.cost < untiled_cost(kernel, stage, machine)) else {
+        return false;
+    };
+    if form.pack {
+        pack(kernel, stage, form.vectors, Some(form.lane), machine);
+    }
+    if !steps_evenly(kernel, stage, &address(kernel, stage, form.scalars)) {
+        pack(kernel, stage, form.scalars, None, machine);
+    }
+    // The last vector of a row may reach past the row's end.
+    let mut read = stage.loads().nth(form.vectors).map(|(array, _)| array).filter(|&a| kernel.arrays[a].role == Role::Local);
+    let ragged = !kernel.arrays[stage.target].region[form.lane].extent.is_multiple_of(form.columns);
+    while let Some(array) = read.filter(|_| ragged) {
+        kernel.arrays[array].capacity += form.columns;
+        read = kernel.arrays[array].reuses;
+    }
+    stage.body.truncate(2);
+    stage.work = Work::Contract { scalars: form.scalars, vectors: form.vectors, rows: form.rows, columns: form.columns };
+    stage.lane = Some(form.lane);
+    true
+}
+
+fn address(kernel: &Kernel, stage: &Stage, load: InstrId) -> Index {
+    stage.loads().nth(load).map_or_else(Index::default, |(array, at)| kernel.arrays[array].address(at))
+}
+
+/// Whether each folded loop moves `address` by a constant step.
+fn steps_evenly(kernel: &Kernel, stage: &Stage, address: &Index) -> bool {
+    let rank = kernel.arrays[stage.target].region.len();
+    (rank..rank + stage.folded.len()).all(|fold| address.stride(Var::Loop(fold as u32)).is_some())
+}
+
+/// `address` with the lane's counter counting whole tiles, and [`COLUMN`] the position in one.
+pub(crate) fn by_panels(address: &Index, lane: usize, extent: usize, columns: usize) -> Index {
+    let var = Var::Loop(lane as u32);
+    let position = Index::var(COLUMN, columns).plus(&Index::var(var, extent.div_ceil(columns)), columns as i64);
+    address.substitute(&|other| (other == var).then(|| position.clone()))
+}
+
+fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Machine, lane: usize) -> Option<Form> {
+    let target = &kernel.arrays[stage.target];
+    let (span, size) = (&target.region[lane], target.ty.shape[lane]);
+    let uses = |load: InstrId, axis: usize| stage.body[load].indices().iter().any(|index| index.uses(Var::Loop(axis as u32)));
+    let (scalars, vectors) = match (uses(a, lane), uses(b, lane)) {
+        (false, true) => (a, b),
+        (true, false) => (b, a),
+        _ => return None,
+    };
+    if span.extent < machine.vectorize_threshold.max(2) || span.clipped(size).0 {
+        return None;
+    }
+    let width = machine.lanes(target.ty.dtype);
+    let columns = if span.extent <= width { width } else { 2 * width };
+    let height: usize = (0..target.region.len()).filter(|&axis| !uses(vectors, axis)).map(|axis| target.region[axis].extent).product();
+    let time = |rows: usize| height.div_ceil(rows) as f64 * step_time(rows, columns / width);
+    let tallest = if columns == width { 8 } else { machine.tallest_tile() };
+    let rows = (1..=tallest.min(height)).rev().min_by(|&a, &b| time(a).total_cmp(&time(b)))?;
+
+    let (array, at) = stage.loads().nth(vectors)?;
+    let source = &kernel.arrays[array];
+    let panelled = by_panels(&source.address(at), lane, span.extent, columns);
+    let contiguous = panelled.stride(COLUMN) == Some(1) && steps_evenly(kernel, stage, &panelled);
+    // Whole vectors are read even where the axis ends, which only padded memory allows.
+    let aligned = span.origin.div_mod(columns as i64).1 == Index::default();
+    let padded = source.role == Role::Local
+        || (aligned && size.is_multiple_of(columns))
+        || (aligned && at.last().is_some_and(|index| is_panel_position(index, source, lane, span, columns)))
+        || panelled.bounds().1 < source.ty.elements() as i64;
+    let pack = !(contiguous && padded && !matches!(source.role, Role::Write(_)));
+    let waste = span.extent.next_multiple_of(columns) as f64 / span.extent as f64;
+    let packing = if !pack { 0.0 } else if contiguous { 2.0 } else { 1.5 * width as f64 };
+    let cost = (time(rows) / (columns / width) as f64 * waste + packing) / height as f64;
+    Some(Form { lane, scalars, vectors, rows, columns, pack, cost })
+}
+
+/// Whether a tile's columns, as `index` on the last axis of `source`, always stay within that axis.
+fn is_panel_position(index: &Index, source: &Array, lane: usize, span: &Span, columns: usize) -> bool {
+    let position = by_panels(index, lane, span.extent, columns);
+    position.uses(COLUMN) && source.ty.shape.last().is_some_and(|&width| position.bounds().1 < width as i64)
+}
+
+/// The time of one step of a tile, in vector multiply-adds: it waits for those, for their latency,
+/// or for its loads, and the loads are never quite free.
+pub(crate) fn step_time(rows: usize, vectors: usize) -> f64 {
+    let (products, loads) = ((rows * vectors) as f64, (rows + 2 * vectors) as f64);
+    products.max(4.0).max(loads) + 0.6 * vectors as f64
+}
+
+/// As [`Form::cost`], for the best plain reduction.
+fn untiled_cost(kernel: &Kernel, stage: &Stage, machine: &Machine) -> f64 {
+    let width = machine.lanes(kernel.arrays[stage.target].ty.dtype) as f64;
+    let Some(lane) = lanes::cheapest_lane(kernel, stage, machine) else { return 3.0 * width };
+    let contiguous = |load| matches!(address(kernel, stage, load).stride(Var::Loop(lane as u32)), Some(0 | 1));
+    let setup = if lane < kernel.arrays[stage.target].region.len() { 8.0 } else { 40.0 };
+    (if contiguous(0) && contiguous(1) { 3.5 } else { 2.0 * width }) + setup * width / kernel.loop_extents(stage)[lane] as f64
+}
+
+/// Copies what `load` reads into a new local, with one axis for each loop that it uses.
+fn pack(kernel: &mut Kernel, stage: &mut Stage, load: InstrId, lane: Option<usize>, machine: &Machine) {
+    let target = &kernel.arrays[stage.target];
+    let whole = stage.folded.iter().map(|&extent| (Span { origin: Index::default(), extent }, extent));
+    let loops: Vec<(Span, usize)> = target.region.iter().cloned().zip(target.ty.shape.iter().copied()).chain(whole).collect();
+    // An axis of one element has no counter, but its item may lie outside the array and must not be read.
+    let used = |&number: &usize| {
+        let (span, size) = &loops[number];
+        stage.body[load].indices().iter().any(|index| index.uses(Var::Loop(number as u32)))
+            || (span.extent == 1 && span.clipped(*size) != (false, false))
+    };
+    let kept: Vec<usize> = (0..loops.len()).filter(used).collect();
+    let (region, shape): (Vec<Span>, _) = kept.iter().map(|&number| loops[number].clone()).unzip();
+    let counter = |number: usize, extent| Index::var(Var::Loop(number as u32), extent);
+    let at = kept.iter().zip(&region).map(|(&number, span)| counter(number, span.extent).plus(&span.origin, 1)).collect();
+    let axis_of = |number: usize| kept.iter().position(|&other| other == number);
+    let renamed = |var| if let Var::Loop(number) = var { axis_of(number as usize).map(|axis| counter(axis, region[axis].extent)) } else { None };
+    let body = vec![stage.body[load].map_indices(|index| index.substitute(&renamed))];
+    let ty = TensorType { dtype: target.ty.dtype, shape };
+    let array = kernel.arrays.len();
+    kernel.arrays.push(Array { role: Role::Local, ty, region, strides: Vec::new(), capacity: 0, reuses: None });
+    let mut copy = Stage { target: array, folded: Vec::new(), body, work: Work::Map(0), lane: lane.and_then(axis_of) };
+    copy.lane = copy.lane.or_else(|| lanes::cheapest_lane(kernel, &copy, machine));
+    lanes::lay_out(kernel, &copy, machine);
+    kernel.stages.push(copy);
+    stage.body[load] = Instr::Load { array, at };
+}

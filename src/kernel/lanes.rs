@@ -1,0 +1,141 @@
+//! Choosing each stage's vector loop, and laying out its local so that this loop is contiguous.
+//!
+//! Stages are visited in order, so the layout of everything that a stage reads is already known.
+
+use super::contract::{self, Product};
+use super::{ArrayId, Instr, Kernel, Machine, Role, Stage, Work};
+use crate::ir::index::{Index, Var};
+
+/// Rows this many bytes apart fall on few cache sets, so such a local's rows are set further apart.
+const CONFLICT_BYTES: usize = 1024;
+
+/// Sets the lanes, layouts and register tiles of a tiled kernel. With an `axis` of the results, every
+/// stage that can runs its lanes along that axis.
+pub(super) fn assign(kernel: &mut Kernel, machine: &Machine, axis: Option<usize>) {
+    let preferred = preferences(kernel, axis);
+    let mut last_reader = vec![0; kernel.arrays.len()];
+    for (number, stage) in kernel.stages.iter().enumerate() {
+        stage.loads().for_each(|(array, _)| last_reader[array] = number);
+    }
+    for (number, mut stage) in std::mem::take(&mut kernel.stages).into_iter().enumerate() {
+        let extents = kernel.loop_extents(&stage);
+        let preferred = preferred[stage.target].filter(|&lane| extents[lane] >= machine.vectorize_threshold);
+        if !machine.target.backend.is_gpu() && !matches!(stage.work, Work::Scatter { .. } | Work::ArgReduce { .. }) {
+            split_folds(kernel, &mut stage);
+            let tiled = Product::of(kernel, &stage).is_some_and(|product| contract::tile(kernel, &mut stage, product, machine, preferred));
+            if !tiled {
+                stage.lane = preferred.or_else(|| cheapest_lane(kernel, &stage, machine));
+            }
+        }
+        if kernel.arrays[stage.target].role == Role::Local {
+            lay_out(kernel, &stage, machine);
+            reuse(kernel, &stage, |array| last_reader.get(array) == Some(&number));
+        }
+        kernel.stages.push(stage);
+    }
+}
+
+/// For each local, its axis that runs along `axis` of the results.
+fn preferences(kernel: &Kernel, axis: Option<usize>) -> Vec<Option<usize>> {
+    let mut along = vec![None; kernel.arrays.len()];
+    for stage in kernel.stages.iter().rev() {
+        let is_local = kernel.arrays[stage.target].role == Role::Local;
+        let Some(lane) = (if is_local { along[stage.target] } else { axis }) else { continue };
+        for (array, at) in stage.loads().filter(|&(array, _)| kernel.arrays[array].role == Role::Local) {
+            along[array] = along[array].or(at.iter().position(|index| index.stride(Var::Loop(lane as u32)) == Some(1)));
+        }
+    }
+    along
+}
+
+/// Splits each folded loop of a reduction whose counter is divided, so that no division is left in it.
+fn split_folds(kernel: &Kernel, stage: &mut Stage) {
+    let rank = kernel.arrays[stage.target].region.len();
+    let mut fold = 0;
+    while fold < stage.folded.len() && matches!(stage.work, Work::Reduce(..)) {
+        let var = Var::Loop((rank + fold) as u32);
+        let divisor = stage.loads().find_map(|(array, at)| super::nest::divisor(&kernel.arrays[array].address(at), var));
+        match divisor.filter(|&by| by < stage.folded[fold] && stage.folded[fold].is_multiple_of(by)) {
+            Some(by) => {
+                stage.folded[fold] /= by;
+                let inner = Index::var(Var::Loop((rank + stage.folded.len()) as u32), by);
+                let whole = inner.plus(&Index::var(var, stage.folded[fold]), by as i64);
+                stage.folded.push(by);
+                stage.substitute(&|other| (other == var).then(|| whole.clone()));
+            }
+            None => fold += 1,
+        }
+    }
+}
+
+/// The loop along which the stage's memory is nearest to contiguous.
+pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -> Option<usize> {
+    let target = &kernel.arrays[stage.target];
+    let mut addresses: Vec<Index> = stage.loads().map(|(array, at)| kernel.arrays[array].address(at)).collect();
+    if target.role != Role::Local {
+        addresses.push(target.address(&target.coordinates()));
+    }
+    let (extents, width) = (kernel.loop_extents(stage), machine.lanes(target.ty.dtype) as f64);
+    let cost = |lane: usize| {
+        let var = Var::Loop(lane as u32);
+        // An axis that continues this one in memory lengthens its loop.
+        let continues = |outer: &usize| {
+            let next = |address: &Index| Some(address.stride(Var::Loop(*outer as u32))? == address.stride(var)? * extents[lane] as i64);
+            lane < target.region.len() && extents[*outer] > 1 && addresses.iter().all(|address| next(address) == Some(true))
+        };
+        let length = (extents[lane] * (0..lane).find(continues).map_or(1, |outer| extents[outer])) as f64;
+        let access = |address: &Index| match address.stride(var).or_else(|| super::nest::stride_in_runs(address, var)) {
+            Some(-1..=1) => 1.0,
+            Some(2..=4) => 4.0,
+            _ => width,
+        };
+        let work = addresses.iter().map(access).sum::<f64>() + stage.body.len() as f64;
+        let setup = if lane < target.region.len() { 4.0 } else { 30.0 };
+        (work / width).max(stage.body.len() as f64 / length) + setup / length
+    };
+    let allowed = |&lane: &usize| match stage.work {
+        Work::Scan { axis, .. } if axis == lane => false,
+        _ => extents[lane] >= if lane < target.region.len() { 2 } else { machine.vectorize_threshold.max(2) },
+    };
+    (0..extents.len()).rev().filter(allowed).map(|lane| (cost(lane), lane)).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, lane)| lane)
+}
+
+/// Puts the lane's axis of the stage's local innermost.
+pub(super) fn lay_out(kernel: &mut Kernel, stage: &Stage, machine: &Machine) {
+    let array = &mut kernel.arrays[stage.target];
+    let rank = array.region.len();
+    let inner = stage.lane.filter(|&lane| lane < rank);
+    array.strides = vec![0; rank];
+    array.capacity = 1;
+    for axis in inner.into_iter().chain((0..rank).rev().filter(|&axis| Some(axis) != inner)) {
+        array.strides[axis] = array.capacity as i64;
+        let mut pitch = array.region[axis].extent;
+        if let (Work::Contract { columns, .. }, true) = (&stage.work, Some(axis) == inner) {
+            pitch = pitch.next_multiple_of(*columns);
+            if (pitch * array.ty.dtype.size()).is_multiple_of(CONFLICT_BYTES) {
+                pitch += machine.lanes(array.ty.dtype);
+            }
+        }
+        array.capacity *= pitch;
+    }
+}
+
+/// Lets a pointwise stage write over a local that nothing reads afterwards.
+fn reuse(kernel: &mut Kernel, stage: &Stage, dies: impl Fn(ArrayId) -> bool) {
+    let target = &kernel.arrays[stage.target];
+    let own = target.coordinates();
+    let fits = |&array: &ArrayId| {
+        let donor = &kernel.arrays[array];
+        donor.role == Role::Local
+            && dies(array)
+            && (donor.ty.dtype, &donor.region) == (target.ty.dtype, &target.region)
+            && stage.lane.is_none_or(|lane| donor.strides[lane] == 1)
+            && stage.loads().all(|(other, at)| other != array || at == own)
+    };
+    let donors = stage.body.iter().filter_map(|instr| if let Instr::Load { array, .. } = instr { Some(*array) } else { None });
+    if let Some(donor) = matches!(stage.work, Work::Map(_)).then(|| donors.into_iter().find(fits)).flatten() {
+        let (strides, capacity) = (kernel.arrays[donor].strides.clone(), kernel.arrays[donor].capacity);
+        let target = &mut kernel.arrays[stage.target];
+        (target.strides, target.capacity, target.reuses) = (strides, capacity, Some(donor));
+    }
+}

@@ -1,0 +1,188 @@
+//! A stage as the loops that actually run, over flat memory. Costing and emission both read this,
+//! so a cost describes the code that is written.
+//!
+//! Axes that continue each other in memory become one loop, and the lane loop is cut into runs in
+//! which no index is clamped or divided.
+
+use super::{Array, Instr, Kernel, Stage, Work};
+use crate::ir::index::{Atom, Index, Var};
+
+/// The counter of the repeats of a [`Run`]; no stage has this many loops.
+pub(crate) const REPEAT: Var = Var::Loop(u32::MAX - 1);
+/// A lane loop with more borders than this keeps its clamps, since each run repeats the body.
+const MAX_RUNS: usize = 5;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Loop {
+    pub var: Var,
+    pub extent: usize,
+    /// Where some items' loops are shorter: the counter runs over those of `0..extent` for which
+    /// `origin + counter` is in `0..size`.
+    pub clip: Option<(Index, usize)>,
+}
+
+/// A part of the lane loop, run `repeats` times. Loads have one coordinate, their address.
+#[derive(Clone, Debug)]
+pub(crate) struct Run {
+    pub repeats: usize,
+    pub lane: Option<Loop>,
+    pub body: Vec<Instr>,
+    /// The address written.
+    pub store: Index,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Nest {
+    /// The target's axes but the lane, outermost first.
+    pub axes: Vec<Loop>,
+    /// The folded loops but the lane.
+    pub folds: Vec<Loop>,
+    /// Whether the lane loop is folded.
+    pub lane_is_folded: bool,
+    /// The whole lane loop.
+    pub whole: Run,
+}
+
+impl Nest {
+    /// The loops of `stage`, with `address` placing each element of an array.
+    pub fn new(kernel: &Kernel, stage: &Stage, address: impl Fn(&Array, &[Index]) -> Index) -> Self {
+        let target = &kernel.arrays[stage.target];
+        let flat = |instr: &Instr| match instr {
+            Instr::Load { array, at } => Instr::Load { array: *array, at: vec![address(&kernel.arrays[*array], at)] },
+            other => other.clone(),
+        };
+        let (rank, store) = match &stage.work {
+            Work::Scatter { at, .. } => (0, address(target, at)),
+            _ => (target.region.len(), address(target, &target.coordinates())),
+        };
+        let mut whole = Run { repeats: 1, lane: None, body: stage.body.iter().map(flat).collect(), store };
+        let (mut axes, mut folds) = (Vec::new(), Vec::new());
+        for (number, extent) in kernel.loop_extents(stage).into_iter().enumerate() {
+            let span = (number < rank).then(|| (&target.region[number], target.ty.shape[number]));
+            let clip = span.filter(|(span, size)| span.clipped(*size) != (false, false));
+            let own = Loop { var: Var::Loop(number as u32), extent, clip: clip.map(|(span, size)| (span.origin.clone(), size)) };
+            match number {
+                _ if Some(number) == stage.lane => whole.lane = Some(own),
+                _ if extent == 1 && own.clip.is_none() => {}
+                _ if number < rank => axes.push(own),
+                _ => folds.push(own),
+            }
+        }
+        let mut nest = Self { axes, folds, lane_is_folded: stage.lane.is_some_and(|lane| lane >= rank), whole };
+        if matches!(stage.work, Work::Map(_) | Work::Reduce(..)) {
+            while nest.merge_lane() {}
+        }
+        nest
+    }
+
+    /// Joins the lane loop with a loop that continues it in every index, if there is one.
+    fn merge_lane(&mut self) -> bool {
+        let Some(lane) = self.whole.lane.clone().filter(|lane| lane.clip.is_none()) else { return false };
+        let others = if self.lane_is_folded { &mut self.folds } else { &mut self.axes };
+        let continues = |outer: &Loop| {
+            self.whole.indices().all(|index| match (index.stride(outer.var), index.stride(lane.var)) {
+                (Some(far), Some(near)) => far == near * lane.extent as i64,
+                _ => false,
+            })
+        };
+        let Some(found) = others.iter().rposition(continues) else { return false };
+        let outer = others.remove(found);
+        let extent = outer.extent * lane.extent;
+        let clip = outer.clip.map(|(origin, size)| (origin.scaled(lane.extent as i64), size * lane.extent));
+        // The joined counter takes the lane's stride, which by now accounts for the outer loop's too.
+        let joined = |var| match var {
+            _ if var == outer.var => Some(Index::default()),
+            _ => (var == lane.var).then(|| Index::var(var, extent)),
+        };
+        self.whole = self.whole.with(1, Loop { var: lane.var, extent, clip }, &joined);
+        true
+    }
+}
+
+impl Run {
+    fn indices(&self) -> impl Iterator<Item = &Index> {
+        self.body.iter().flat_map(Instr::indices).chain([&self.store])
+    }
+
+    /// This run over another lane loop, with its counters replaced.
+    pub fn with(&self, repeats: usize, lane: Loop, counters: &impl Fn(Var) -> Option<Index>) -> Self {
+        let body = self.body.iter().map(|instr| instr.map_indices(|index| index.substitute(counters))).collect();
+        Self { repeats, lane: Some(lane), body, store: self.store.substitute(counters) }
+    }
+
+    /// The lane loop in parts that vectorize: borders peeled off, or whole periods of a division.
+    pub fn split(&self) -> Vec<Self> {
+        let Some(Loop { var, extent, clip: None }) = self.lane else { return vec![self.clone()] };
+        let part = |repeats: usize, start: usize, extent: usize| {
+            let counter = Index::var(var, extent).plus(&Index::var(REPEAT, repeats), extent as i64).offset(start as i64);
+            self.with(repeats, Loop { var, extent, clip: None }, &|other| (other == var).then(|| counter.clone()))
+        };
+        let mut cuts = vec![0, extent as i64];
+        for instr in &self.body {
+            if let Instr::Inside { index, least, most } = instr {
+                borders(index, var, *least, *most, &mut cuts);
+            }
+            instr.indices().iter().for_each(|index| clamp_borders(index, var, &mut cuts));
+        }
+        cuts.retain(|cut| (0..=extent as i64).contains(cut));
+        cuts.sort_unstable();
+        cuts.dedup();
+        if (3..=MAX_RUNS + 1).contains(&cuts.len()) {
+            return cuts.windows(2).map(|pair| part(1, pair[0] as usize, (pair[1] - pair[0]) as usize)).collect();
+        }
+        match self.indices().filter_map(|index| divisor(index, var)).min().filter(|&by| by < extent) {
+            Some(by) => {
+                let rest = (!extent.is_multiple_of(by)).then(|| part(1, extent / by * by, extent % by));
+                [part(extent / by, 0, by)].into_iter().chain(rest).collect()
+            }
+            None => vec![self.clone()],
+        }
+    }
+}
+
+/// Adds the counter values at which `index`, if it depends on `var` alone, enters and leaves a range.
+fn borders(index: &Index, var: Var, least: i64, most: i64, cuts: &mut Vec<i64>) {
+    if let [(Atom::Var(only, _), scale)] = index.terms[..]
+        && only == var
+    {
+        let (from, to) = (least - index.constant, most - index.constant);
+        let (from, to) = if scale > 0 { (from, to) } else { (-to, -from) };
+        cuts.extend([-(-from).div_euclid(scale.abs()), to.div_euclid(scale.abs()) + 1]);
+    }
+}
+
+fn clamp_borders(index: &Index, var: Var, cuts: &mut Vec<i64>) {
+    for (atom, _) in &index.terms {
+        match atom {
+            Atom::Clamp(inner, low, high) => borders(inner, var, *low, *high, cuts),
+            Atom::Div(inner, _) | Atom::Mod(inner, _) => clamp_borders(inner, var, cuts),
+            Atom::Var(..) => {}
+        }
+    }
+}
+
+/// The least number that `index` divides the counter `var` by.
+pub(super) fn divisor(index: &Index, var: Var) -> Option<usize> {
+    let of = |(atom, _): &(Atom, i64)| match atom {
+        Atom::Div(inner, by) | Atom::Mod(inner, by) if inner.stride(var) == Some(1) => Some(*by as usize),
+        Atom::Div(inner, _) | Atom::Mod(inner, _) | Atom::Clamp(inner, ..) => divisor(inner, var),
+        Atom::Var(..) => None,
+    };
+    index.terms.iter().filter_map(of).min()
+}
+
+/// The step of `index` along `var` within the runs that [`Run::split`] makes, if it can tell.
+pub(super) fn stride_in_runs(index: &Index, var: Var) -> Option<i64> {
+    let mut stride = 0;
+    for (atom, scale) in index.terms.iter().filter(|(atom, _)| atom.any_var(&mut |other| other == var)) {
+        stride += scale
+            * match atom {
+                Atom::Var(..) => 1,
+                Atom::Clamp(inner, ..) if inner.terms.len() == 1 => inner.stride(var)?,
+                Atom::Mod(inner, by) if *by >= 8 => stride_in_runs(inner, var).filter(|&step| step <= 1)?,
+                Atom::Div(_, by) if *by >= 8 => 0,
+                _ => return None,
+            };
+    }
+    Some(stride)
+}

@@ -1,0 +1,137 @@
+//! The short menu of ways to run a cone, and the kernel that each one gives.
+
+use super::{Cone, Kernel, Role, Target, draft, lanes, tile};
+use crate::ir::{DType, Op};
+
+/// Recomputation tolerated before a value becomes a local, in operations per element: little, and much.
+const TOLERANCES: [f64; 2] = [2.5, 40.0];
+/// No item is made smaller than this much work, which is well above what starting one costs.
+const MIN_ITEM_WORK: f64 = 2048.0;
+
+/// What code forms are chosen for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Machine {
+    pub target: Target,
+    /// The shortest axis that gets the lane-split or register-tiled form.
+    pub vectorize_threshold: usize,
+}
+
+impl Machine {
+    /// The elements in one vector. Narrow types are counted as 32 bits wide.
+    pub fn lanes(&self, dtype: DType) -> usize {
+        (self.target.vector_bytes / dtype.size().max(4)).max(1)
+    }
+
+    /// The most rows of a tile two vectors wide that leave registers for its operands.
+    pub(super) fn tallest_tile(&self) -> usize {
+        if self.target.vector_bytes >= 64 { 7 } else { 6 }
+    }
+}
+
+/// One way to run a cone.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Schedule {
+    /// Which of the cone's drafts it cuts.
+    pub draft: usize,
+    /// The box of the results that one item writes.
+    pub tile: Vec<usize>,
+    /// An axis of the results along which all locals are vectorized.
+    pub lane: Option<usize>,
+}
+
+/// The distinct choices of locals for a cone. There are none if the rules forbid a local that it needs.
+#[derive(Debug)]
+pub(crate) struct Drafts {
+    kernels: Vec<Kernel>,
+    has_fold: bool,
+}
+
+impl Drafts {
+    pub fn new(cone: &Cone, machine: &Machine) -> Self {
+        let mut kernels: Vec<Kernel> = match machine.target.backend.is_gpu() {
+            true => draft::draft(cone, None).into_iter().collect(),
+            false => TOLERANCES.iter().filter_map(|&tolerance| draft::draft(cone, Some(tolerance))).collect(),
+        };
+        kernels.dedup();
+        Self { kernels, has_fold: cone.ops().any(Op::is_fold) }
+    }
+
+    /// The kernel for `schedule`, if it has one.
+    pub fn kernel(&self, schedule: &Schedule, machine: &Machine) -> Option<Kernel> {
+        let mut kernel = tile::tile(self.kernels.get(schedule.draft)?, &schedule.tile)?;
+        lanes::assign(&mut kernel, machine, schedule.lane);
+        // A GPU thread keeps scalars only; a scan, which is parallel there, is its kernel's one local.
+        let locals = || kernel.arrays.iter().filter(|array| array.role == Role::Local);
+        let fits = !machine.target.backend.is_gpu() || locals().all(|array| array.capacity == 1) || kernel.lone_scan().is_some();
+        fits.then_some(kernel)
+    }
+
+    /// Families of schedules, each from few large items to many small ones.
+    pub fn menu(&self, machine: &Machine) -> Vec<Vec<Schedule>> {
+        let mut families = Vec::new();
+        for (number, kernel) in self.kernels.iter().enumerate() {
+            let mut family = |tiles: Vec<Vec<usize>>, lane: Option<usize>| {
+                let mut schedules: Vec<Schedule> = tiles.into_iter().map(|tile| Schedule { draft: number, tile, lane }).collect();
+                schedules.dedup();
+                families.push(schedules);
+            };
+            let shape = kernel.result_shape();
+            if kernel.stages.is_empty() || kernel.has_scatter() {
+                family(vec![shape.to_vec()], None);
+                continue;
+            }
+            if machine.target.backend.is_gpu() {
+                let whole = |axis: usize| if kernel.lone_scan() == Some(axis) { shape[axis] } else { 1 };
+                family(vec![(0..shape.len()).map(whole).collect()], None);
+                continue;
+            }
+            let work: f64 = kernel.stages.iter().map(|stage| kernel.loop_extents(stage).iter().map(|&n| n as f64).product::<f64>()).sum();
+            let most = ((work / MIN_ITEM_WORK) as usize).min(shape.iter().product());
+            let (threads, panel) = (machine.target.threads.max(1), 2 * machine.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
+            let counts = std::iter::successors(Some(threads), |count| count.checked_mul(2)).take_while(|&count| count <= most);
+            family([1].into_iter().chain(counts.clone()).map(|count| in_order(shape, count, panel)).collect(), None);
+            let long: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
+            for &axis in long.iter().filter(|_| self.has_fold) {
+                if axis != long[0] && shape[axis] >= 2 * panel {
+                    let across = |count: usize| with(shape, axis, shape[axis].div_ceil(count).next_multiple_of(panel));
+                    family(counts.clone().take_while(|&count| count <= shape[axis] / panel).map(across).collect(), None);
+                }
+                if axis != long[long.len() - 1] && shape[axis] >= panel / 2 {
+                    let strip = |panels: usize| [&vec![1; axis][..], &with(shape, axis, panels * panel)[axis..]].concat();
+                    family([4, 2, 1].map(strip).to_vec(), Some(axis));
+                }
+            }
+        }
+        families
+    }
+}
+
+fn with(shape: &[usize], axis: usize, extent: usize) -> Vec<usize> {
+    let mut tile = shape.to_vec();
+    tile[axis] = extent.min(shape[axis]);
+    tile
+}
+
+/// A tile that cuts `shape` into about `count` runs of consecutive elements.
+fn in_order(shape: &[usize], count: usize, panel: usize) -> Vec<usize> {
+    let mut tile = shape.to_vec();
+    let mut outer = 1;
+    for (axis, &size) in shape.iter().enumerate() {
+        let parts = count.div_ceil(outer);
+        if parts > size {
+            (tile[axis], outer) = (1, outer * size);
+            continue;
+        }
+        let mut extent = size.div_ceil(parts);
+        let step = if shape[axis + 1..].iter().all(|&inner| inner == 1) && size >= 2 * panel { panel } else { 1 };
+        extent = extent.next_multiple_of(step).min(size);
+        if outer > 1 {
+            // Tiles of an inner axis lie end to end only if none is ragged.
+            let divides = |&near: &usize| size.is_multiple_of(near) && near.is_multiple_of(step);
+            extent = (extent.div_ceil(2)..=extent).rev().take(4096).find(divides).unwrap_or(extent);
+        }
+        tile[axis] = extent;
+        break;
+    }
+    tile
+}

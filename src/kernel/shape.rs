@@ -1,0 +1,94 @@
+//! What follows from a kernel's arrays: addresses, clipping, and whether it only copies.
+
+use super::{Array, ArrayId, Instr, Kernel, Role, Span, Stage, Work};
+use crate::ir::index::{Index, Var};
+use crate::ir::row_major;
+
+impl Span {
+    /// Whether some item's span reaches outside an axis of `size`: before it, and after it.
+    pub fn clipped(&self, size: usize) -> (bool, bool) {
+        let (first, last) = self.origin.bounds();
+        (first < 0, last + self.extent as i64 > size as i64)
+    }
+}
+
+impl Array {
+    /// The element that a stage's counters name: `origin + counter` on each axis.
+    pub fn coordinates(&self) -> Vec<Index> {
+        let counter = |(span, axis): (&Span, u32)| Index::var(Var::Loop(axis), span.extent).plus(&span.origin, 1);
+        self.region.iter().zip(0..).map(counter).collect()
+    }
+
+    /// The extent of the item's region on each axis.
+    pub fn extents(&self) -> Vec<usize> {
+        self.region.iter().map(|span| span.extent).collect()
+    }
+
+    /// Where the element `at` is in the array's memory.
+    pub fn address(&self, at: &[Index]) -> Index {
+        match self.role {
+            Role::Local => self.address_in_region(at, &self.strides),
+            _ => Index::flatten(at, &row_major(&self.ty.shape)),
+        }
+    }
+
+    /// Where the element `at` is in memory that holds the item's region alone, with these strides.
+    pub fn address_in_region(&self, at: &[Index], strides: &[i64]) -> Index {
+        let relative: Vec<Index> = at.iter().zip(&self.region).map(|(index, span)| index.clone().plus(&span.origin, -1)).collect();
+        Index::flatten(&relative, strides)
+    }
+
+    /// Whether the items' regions of a result, laid end to end, are the result in row-major order.
+    pub fn tiles_are_contiguous(&self) -> bool {
+        let cut = |axis: &usize| self.region[*axis].extent < self.ty.shape[*axis];
+        let Some(last) = (0..self.region.len()).rev().find(cut) else { return true };
+        let outer = |test: fn(&Span, usize) -> bool| (0..last).all(|axis| test(&self.region[axis], self.ty.shape[axis]));
+        let ragged = self.region[last].clipped(self.ty.shape[last]).1;
+        outer(|span, _| span.extent == 1) && (!ragged || outer(|_, size| size == 1))
+    }
+}
+
+impl Kernel {
+    /// The arrays of the results, in order.
+    pub fn results(&self) -> impl Iterator<Item = (ArrayId, &Array)> {
+        self.arrays.iter().enumerate().filter(|(_, array)| matches!(array.role, Role::Write(_)))
+    }
+
+    /// The shape that every result has in memory.
+    pub fn result_shape(&self) -> &[usize] {
+        self.results().next().map_or(&[], |(_, array)| &array.ty.shape)
+    }
+
+    /// The number of work items.
+    pub fn item_count(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    /// The extent of each loop of `stage`, by its number.
+    pub fn loop_extents(&self, stage: &Stage) -> Vec<usize> {
+        match stage.work {
+            Work::Scatter { .. } => stage.folded.clone(),
+            _ => self.arrays[stage.target].region.iter().map(|span| span.extent).chain(stage.folded.iter().copied()).collect(),
+        }
+    }
+
+    /// The operand and the element offset from which `stage` copies a run, if that is all it does.
+    pub fn copied_run(&self, stage: &Stage) -> Option<(ArrayId, i64)> {
+        let (Work::Map(_), [Instr::Load { array, at }]) = (&stage.work, &stage.body[..]) else { return None };
+        let (source, target) = (&self.arrays[*array], &self.arrays[stage.target]);
+        matches!(source.role, Role::Read(_)).then_some(())?;
+        Some((*array, source.address(at).plus(&target.address(&target.coordinates()), -1).as_constant()?))
+    }
+
+    /// Whether the kernel is an `update`.
+    pub fn has_scatter(&self) -> bool {
+        self.stages.iter().any(|stage| matches!(stage.work, Work::Scatter { .. }))
+    }
+
+    /// The axis of the scan, if the kernel is one scan and a copy of it.
+    pub fn lone_scan(&self) -> Option<usize> {
+        let [Stage { work: Work::Scan { axis, .. }, target, .. }, copy] = &self.stages[..] else { return None };
+        let own = Instr::Load { array: *target, at: self.arrays[copy.target].coordinates() };
+        (copy.body == [own] && self.arrays[*target].ty == self.arrays[copy.target].ty).then_some(*axis)
+    }
+}
