@@ -48,12 +48,26 @@ pub struct KernelFeatures {
 }
 
 impl KernelFeatures {
-    /// With `skip_first`, the first stage does not run, as when an `update` is made in place.
-    pub(crate) fn of(kernel: &Kernel, machine: &Machine, skip_first: bool) -> Self {
+    pub(crate) fn of(kernel: &Kernel, machine: &Machine) -> Self {
+        Self::of_stages(kernel, &kernel.stages, machine)
+    }
+
+    /// The features of the same kernel when a result takes an operand's memory.
+    pub(crate) fn in_place(mut self, kernel: &Kernel, machine: &Machine) -> Self {
+        if kernel.has_scatter() {
+            return Self::of_stages(kernel, &kernel.stages[1..], machine);
+        }
+        // Tiles are computed aside and copied back, unless each element is written where it is read.
+        if !kernel.is_elementwise() {
+            self.traffic[1] += self.bytes_written * self.parallelism;
+        }
+        self
+    }
+
+    fn of_stages(kernel: &Kernel, stages: &[Stage], machine: &Machine) -> Self {
         let items = kernel.item_count();
         let gpu = machine.target.backend.is_gpu();
         let workers = if gpu { GPU_THREADS } else { machine.target.threads.max(1) };
-        let stages = &kernel.stages[usize::from(skip_first).min(kernel.stages.len())..];
         let locals = kernel.arrays.iter().filter(|array| array.role == Role::Local && array.reuses.is_none());
         let mut features = Self {
             items: items as f64,

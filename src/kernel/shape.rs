@@ -80,6 +80,30 @@ impl Kernel {
         Some((*array, source.address(at).plus(&target.address(&target.coordinates()), -1).as_constant()?))
     }
 
+    /// Whether the kernel has no locals, and all its indices follow the flat position being written.
+    pub fn is_elementwise(&self) -> bool {
+        self.stages.iter().all(|stage| self.by_position(stage, &Index::var(Var::Loop(0), 2)).is_some())
+    }
+
+    /// The body of `stage` over flat memory, with `position` as the flat position being written, if
+    /// the stage writes a result and each of its indices is a multiple of that plus a constant.
+    pub fn by_position(&self, stage: &Stage, position: &Index) -> Option<Vec<Instr>> {
+        let target = &self.arrays[stage.target];
+        let (Work::Map(_), Role::Write(_)) = (&stage.work, target.role) else { return None };
+        let store = target.address(&target.coordinates());
+        let along = |index: &Index| {
+            let scale = index.terms.first().zip(store.terms.first()).map_or(0, |(own, step)| own.1 / step.1);
+            Some(position.scaled(scale).offset(index.clone().plus(&store, -scale).as_constant()?))
+        };
+        let flat = |instr: &Instr| match instr {
+            Instr::Load { array, at } => Some(Instr::Load { array: *array, at: vec![along(&self.arrays[*array].address(at))?] }),
+            Instr::Index(index) => along(index).map(Instr::Index),
+            Instr::Inside { .. } => None,
+            other => Some(other.clone()),
+        };
+        stage.body.iter().map(flat).collect()
+    }
+
     /// Whether the kernel is an `update`.
     pub fn has_scatter(&self) -> bool {
         self.stages.iter().any(|stage| matches!(stage.work, Work::Scatter { .. }))

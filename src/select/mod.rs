@@ -1,5 +1,108 @@
 //! Enumerating kernel candidates, and choosing among them.
+//!
+//! A node of the e-graph has no cost of its own: unstored work is repeated by each kernel that uses
+//! it. So whole kernels are enumerated and priced first, and only then is the cheapest set that
+//! fills the outputs extracted.
 
+mod assemble;
+mod candidates;
 mod choice;
+mod cut;
+mod grow;
+mod heuristic;
+mod price;
+mod solve;
+mod statics;
+mod term;
 
+use std::sync::atomic::{AtomicBool, Ordering};
+
+pub(crate) use assemble::{Assembler, Weights};
+pub(crate) use candidates::Candidates;
 pub(crate) use choice::{Choice, Global, GlobalId, Launch, Origin, Shortcut};
+pub(crate) use price::{Priced, Pricer};
+pub(crate) use solve::{Picks, Selection};
+use statics::Statics;
+use term::Term;
+
+use crate::error::bail;
+use crate::ir::regions::Region;
+use crate::ir::{Op, Value, named_enum};
+use crate::saturate::{ClassId, Space, StoredId};
+use crate::{Error, Result};
+
+named_enum! {
+    /// How the buffers are chosen. All strategies share the code forms, tiles and packed weights.
+    Strategy {
+        /// Stores the result of every operation.
+        Eager = "eager",
+        /// Stores a value that is indexed in several ways or broadcast, unless it is cheap to inline.
+        Heuristic = "heuristic",
+        /// Searches, and never costs more than the other two.
+        Saturate = "saturate",
+    }
+}
+
+/// Lets the caller stop a long enumeration.
+pub(crate) struct Watch<'a>(pub &'a AtomicBool);
+
+impl Watch<'_> {
+    pub fn check(&self) -> Result<()> {
+        if self.0.load(Ordering::Relaxed) {
+            bail!(Cancelled, "the optimization was cancelled");
+        }
+        Ok(())
+    }
+}
+
+/// A region's space, with what selection derives from it under any cost model.
+#[derive(Debug)]
+pub(crate) struct Prepared {
+    pub space: Space,
+    statics: Statics,
+    /// The program as written and then, if it differs, the term with the least arithmetic.
+    terms: Vec<Term>,
+    /// The buffer of each output, and whether each class is the value of one.
+    pub outputs: Vec<StoredId>,
+    is_output: Vec<bool>,
+    /// The class of each input.
+    inputs: Vec<ClassId>,
+    /// The values of the program that each class computes.
+    values: Vec<Vec<Value>>,
+}
+
+impl Prepared {
+    pub fn new(region: &Region, space: Space) -> Result<Self> {
+        let outputs = region.outputs.iter().map(|&(node, _)| space.sources[node].stored).collect::<Option<Vec<_>>>();
+        let outputs = outputs.ok_or_else(|| Error::internal("an output has no buffer"))?;
+        let roots: Vec<ClassId> = outputs.iter().map(|stored| space.buffers[stored.0].value).collect();
+        let mut is_output = vec![false; space.classes.len()];
+        roots.iter().for_each(|root| is_output[root.0] = true);
+        let (mut inputs, mut values) = (vec![ClassId(0); region.inputs.len()], vec![Vec::new(); space.classes.len()]);
+        for (node, source) in region.nodes.iter().zip(&space.sources) {
+            values[source.computed.0.0].push(node.source);
+            if let Op::Input(number, _) = node.op {
+                inputs[number] = source.computed.0;
+            }
+        }
+        let statics = Statics::new(&space);
+        let mut terms = vec![Term::written(&space, &statics, &roots)];
+        terms.extend(Term::leanest(&space, &statics, &roots).filter(|leanest| !leanest.same_as(&terms[0])));
+        Ok(Self { space, statics, terms, outputs, is_output, inputs, values })
+    }
+
+    fn graph(&self, term: usize) -> cut::Graph<'_> {
+        cut::Graph { space: &self.space, statics: &self.statics, term: &self.terms[term] }
+    }
+
+    /// Adds the kernels of `strategy` to `found`. Returns those that a fixed strategy uses.
+    ///
+    /// With `thorough`, search is also offered kernels that repeat dear work, which saves memory.
+    pub fn enumerate(&self, strategy: Strategy, thorough: bool, pricer: &mut Pricer<'_>, found: &mut Candidates, watch: &Watch<'_>) -> Result<Vec<usize>> {
+        let mut enumerator = candidates::Enumerator { region: self, pricer, found, watch };
+        match strategy {
+            Strategy::Saturate => enumerator.search(thorough).map(|()| Vec::new()),
+            _ => enumerator.baseline(strategy),
+        }
+    }
+}

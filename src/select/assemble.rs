@@ -1,0 +1,140 @@
+//! From picked candidates to a [`Choice`]: named tensors and the launches between them.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+
+use super::candidates::shortcut;
+use super::cut::Operand;
+use super::{Candidates, Choice, Global, GlobalId, Launch, Origin, Picks, Prepared, Priced, Pricer};
+use crate::ir::regions::Region;
+use crate::ir::{Layout, Op, Program, Tensor, TensorType, Value};
+use crate::kernel::{Cone, ConeNode, ConeOp};
+use crate::saturate::{ClassId, StoredId};
+use crate::{Error, Result, eval};
+
+/// What a tensor of `weights.data` holds.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Content {
+    /// A weight of the program, which every region shares.
+    Weight(usize),
+    /// A class of the region with this number.
+    Folded(usize, ClassId),
+}
+
+/// The tensors of `weights.data`, in order, described but not yet computed.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Weights(IndexMap<(Content, Option<Layout>), TensorType, FxBuildHasher>);
+
+impl Weights {
+    pub fn types(&self) -> Vec<TensorType> {
+        self.0.values().cloned().collect()
+    }
+
+    /// Folds and packs them.
+    pub fn evaluate(&self, program: &Program, regions: &[Prepared]) -> Result<Vec<Tensor>> {
+        let one = |(content, layout): &(Content, Option<Layout>)| {
+            let value = match *content {
+                Content::Weight(number) => program.weights[number].clone(),
+                Content::Folded(region, class) => regions[region].statics.evaluate(&regions[region].space, class, &program.weights)?,
+            };
+            layout.as_ref().map_or(Ok(value.clone()), |layout| eval::arrange(&value, layout))
+        };
+        self.0.keys().map(one).collect()
+    }
+}
+
+/// Builds the [`Choice`] of one region.
+pub(crate) struct Assembler<'a, 'p> {
+    pub program: &'a Program,
+    pub number: usize,
+    pub source: &'a Region,
+    pub region: &'a Prepared,
+    pub pricer: &'a mut Pricer<'p>,
+    pub weights: &'a mut Weights,
+}
+
+impl Assembler<'_, '_> {
+    pub fn choice(&mut self, candidates: &Candidates, picks: &Picks) -> Result<Choice> {
+        let mut choice = Choice::default();
+        let mut globals: FxHashMap<Operand, GlobalId> = FxHashMap::default();
+        for (number, taken) in &picks.picks {
+            let candidate = &candidates.all[*number];
+            let is_taken = |&(_, stored): &(&usize, &StoredId)| taken.contains(stored);
+            let (nodes, results): (Vec<usize>, Vec<StoredId>) = candidate.priced.cone.results.iter().zip(&candidate.results).filter(is_taken).unzip();
+            let priced = match results.len() == candidate.results.len() {
+                true => candidate.priced.clone(),
+                false => self.price(Cone { results: nodes, ..Cone::clone(&candidate.priced.cone) })?,
+            };
+            let mut global = |operand: &Operand| {
+                *globals.entry(operand.clone()).or_insert_with(|| {
+                    choice.globals.push(self.global(operand));
+                    choice.globals.len() - 1
+                })
+            };
+            let reads = candidate.operands.iter().map(&mut global).collect();
+            let writes = results.iter().map(|&stored| global(&Operand::Stored(stored))).collect();
+            let sources = candidate.inside.iter().flat_map(|class| &self.region.values[class.0]).copied().collect();
+            choice.launches.push(self.launch(&priced, reads, writes, sources)?);
+        }
+        let mut taken = FxHashSet::default();
+        for (&stored, &(_, slot)) in self.region.outputs.iter().zip(&self.source.outputs) {
+            let mut global = globals[&Operand::Stored(stored)];
+            if !taken.insert(global) {
+                let copy = choice.globals[global].clone();
+                let load = ConeNode { op: ConeOp::Load(None), args: Default::default(), ty: copy.ty.clone(), may_be_local: false };
+                let priced = self.price(Cone { nodes: vec![load], results: vec![0], layout: None })?;
+                choice.launches.push(self.launch(&priced, vec![global], vec![choice.globals.len()], Vec::new())?);
+                global = choice.globals.len();
+                choice.globals.push(copy);
+            }
+            choice.outputs.push((global, slot));
+        }
+        Ok(choice)
+    }
+
+    fn price(&mut self, cone: Cone) -> Result<Arc<Priced>> {
+        self.pricer.price(cone)?.ok_or_else(|| Error::internal("a chosen cone has no kernel"))
+    }
+
+    fn launch(&self, priced: &Priced, reads: Vec<GlobalId>, writes: Vec<GlobalId>, sources: Vec<Value>) -> Result<Launch> {
+        let (kernel, cost, cost_in_place) = (priced.kernel(self.pricer.machine)?, priced.cost, priced.cost_in_place);
+        Ok(Launch { kernel, reads, writes, cost, cost_in_place, shortcut: shortcut(priced), sources })
+    }
+
+    fn global(&mut self, operand: &Operand) -> Global {
+        let space = &self.region.space;
+        let (class, layout) = match operand {
+            Operand::Input(number) => (self.region.inputs[*number], None),
+            Operand::Static(class, layout) => (*class, layout.as_ref()),
+            Operand::Stored(stored) => (space.buffers[stored.0].value, space.buffers[stored.0].layout.as_ref()),
+        };
+        let mut ty = space.classes[class.0].ty.clone();
+        ty.shape = layout.map_or(ty.shape.clone(), |layout| layout.stored_shape(&ty.shape));
+        let mut global = Global { name: self.name(class, layout), ty, origin: Origin::Computed, pinned: false, aliases: Vec::new() };
+        match operand {
+            Operand::Input(number) => global.origin = Origin::Slot(self.source.inputs[*number]),
+            Operand::Static(..) => {
+                let content = self.region.statics.weight(space, class).map_or(Content::Folded(self.number, class), Content::Weight);
+                global.origin = Origin::Weight(self.weights.0.insert_full((content, layout.cloned()), global.ty.clone()).0);
+            }
+            Operand::Stored(stored) => {
+                global.pinned = !space.buffers[stored.0].opts.removable;
+                global.aliases.clone_from(&space.buffers[stored.0].aliases);
+            }
+        }
+        global
+    }
+
+    /// What the source calls the class, or else its operation.
+    fn name(&self, class: ClassId, layout: Option<&Layout>) -> String {
+        let named = self.region.values[class.0].iter().find_map(|value| self.program.names.get(value));
+        let name = named.cloned().unwrap_or_else(|| format!("{}_{}", self.region.graph(0).op(class).map_or("load", Op::name), class.0));
+        match layout {
+            Some(Layout { panels: Some(_), .. }) => format!("{name}.packed"),
+            Some(_) => format!("{name}.reordered"),
+            None => name,
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The cuts worth pricing for one buffer.
+//!
+//! A kernel only ever stops at a *seam*: a value that is shared, or that something other than a
+//! pointwise operation reads. The first cut stops at every seam. Each later one absorbs the latest
+//! seam that nothing outside needs, so diamonds close and no work is repeated. Values that others
+//! need too are then tried both recomputed and as a further result.
+
+use super::cut::{Cut, Graph, MAX_FUSED};
+use crate::ir::Op;
+use crate::saturate::{ClassId, StoredId};
+
+/// The most contractions in one kernel, and the most results.
+const MAX_CONTRACTIONS: usize = 5;
+const MAX_RESULTS: usize = 8;
+/// The most shared values that one kernel recomputes.
+const MAX_RECOMPUTED: usize = 6;
+
+/// The seams of a term.
+pub(super) struct Seams<'a> {
+    pub graph: Graph<'a>,
+    /// Whether each class is an output of the region.
+    pub is_output: &'a [bool],
+}
+
+/// A cut, and the seam whose absorption led to it.
+pub(super) struct Step {
+    pub cut: Cut,
+    pub absorbed: Option<ClassId>,
+    /// Whether that brought in a contraction.
+    pub heavy: bool,
+}
+
+impl Seams<'_> {
+    fn moves_only(&self, class: ClassId) -> bool {
+        matches!(self.graph.op(class), Some(Op::View(_) | Op::Pad(_)))
+    }
+
+    fn is_seam(&self, class: ClassId) -> bool {
+        let plain = match self.graph.term.consumers[class.0][..] {
+            [] => !self.graph.op(class).is_some_and(Op::is_fold),
+            [only] => self.graph.op(only).is_some_and(Op::is_pointwise),
+            _ => false,
+        };
+        self.is_output[class.0] || !(plain || self.moves_only(class))
+    }
+
+    /// The cut for `result` that stops at every seam.
+    pub fn first(&self, result: StoredId, recipe: Option<usize>) -> Cut {
+        self.graph.cut(result, recipe, &|class| self.is_seam(class))
+    }
+
+    fn absorbed(&self, cut: &Cut, class: ClassId) -> Cut {
+        let mut larger = cut.clone();
+        self.graph.absorb(&mut larger, class, &|class| self.is_seam(class));
+        larger
+    }
+
+    /// Whether only `cut` needs `class`.
+    fn is_private(&self, cut: &Cut, class: ClassId) -> bool {
+        let mut todo = vec![class];
+        while let Some(next) = todo.pop() {
+            let consumers = &self.graph.term.consumers[next.0];
+            if self.is_output[next.0] || !consumers.iter().all(|consumer| cut.inside.contains(consumer)) {
+                return false;
+            }
+            let is_result = |class: ClassId| cut.results.iter().any(|&stored| self.graph.value(stored) == class);
+            todo.extend(consumers.iter().filter(|&&consumer| self.moves_only(consumer) && !is_result(consumer)));
+        }
+        true
+    }
+
+    fn count(&self, cut: &Cut, test: impl Fn(&Op) -> bool) -> usize {
+        cut.inside.iter().filter(|&&class| self.graph.op(class).is_some_and(&test)).count()
+    }
+
+    fn contractions(&self, cut: &Cut) -> usize {
+        self.count(cut, |op| matches!(op, Op::Contract(_)))
+    }
+
+    /// The latest class that `cut` loads, could compute, and for which `test` holds.
+    fn latest(&self, cut: &Cut, test: impl Fn(ClassId) -> bool) -> Option<ClassId> {
+        let open = cut.frontier.iter().copied().filter(|_| cut.inside.len() < MAX_FUSED);
+        open.filter(|&class| self.graph.can_fuse(class) && test(class)).max_by_key(|class| self.graph.term.ranks[class.0])
+    }
+
+    /// The first cut, and each larger one that repeats no work.
+    pub fn steps(&self, result: StoredId) -> Vec<Step> {
+        let mut steps = vec![Step { cut: self.first(result, None), absorbed: None, heavy: false }];
+        loop {
+            let cut = &steps[steps.len() - 1].cut;
+            let Some(class) = self.latest(cut, |class| self.is_private(cut, class)) else { return steps };
+            let larger = self.absorbed(cut, class);
+            if self.contractions(&larger) > MAX_CONTRACTIONS {
+                return steps;
+            }
+            let heavy = self.contractions(&larger) > self.contractions(cut);
+            steps.push(Step { cut: larger, absorbed: Some(class), heavy });
+        }
+    }
+
+    /// Cuts beyond `cut` that compute shared values again: one value, and as many as allowed. Unless
+    /// `thorough`, no fold is repeated.
+    pub fn recomputing(&self, cut: &Cut, thorough: bool) -> Vec<Cut> {
+        let allowed = |cut: &Cut, class: ClassId| {
+            !self.is_output[class.0] && (thorough || self.count(&self.absorbed(cut, class), Op::is_fold) == self.count(cut, Op::is_fold))
+        };
+        let mut cuts: Vec<Cut> = Vec::new();
+        for _ in 0..MAX_RECOMPUTED {
+            let last = cuts.last().unwrap_or(cut);
+            let Some(class) = self.latest(last, |class| allowed(last, class)) else { break };
+            let larger = self.absorbed(last, class);
+            if self.contractions(&larger) > MAX_CONTRACTIONS {
+                break;
+            }
+            cuts.truncate(if thorough { MAX_RECOMPUTED } else { 1 });
+            cuts.push(larger);
+        }
+        cuts
+    }
+
+    /// `cut` with each shared value of its own shape that it reads as a further result.
+    pub fn with_shared_results(&self, cut: &Cut) -> Option<Cut> {
+        let graph = self.graph;
+        let shape = |class: ClassId| &graph.space.classes[class.0].ty.shape;
+        let own = shape(graph.value(cut.results[0]));
+        let mut joint = cut.clone();
+        while joint.results.len() < MAX_RESULTS {
+            let storable = |class: ClassId| shape(class) == own && graph.row_major(class).is_some();
+            let cheap = |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut).max(1);
+            let Some(class) = self.latest(&joint, |class| (self.is_private(&joint, class) || storable(class)) && cheap(class)) else { break };
+            let stored = graph.row_major(class).filter(|_| !self.is_private(&joint, class));
+            joint = self.absorbed(&joint, class);
+            joint.results.extend(stored);
+        }
+        (joint.results.len() > cut.results.len()).then_some(joint)
+    }
+
+    /// Cuts that each write several of `outputs`, which have one shape and read something in common.
+    pub fn siblings(&self, outputs: &[StoredId]) -> Vec<Cut> {
+        let graph = self.graph;
+        let mut groups: Vec<Cut> = Vec::new();
+        let mut group_of = rustc_hash::FxHashMap::default();
+        for &output in outputs.iter().filter(|&&output| graph.can_fuse(graph.value(output)) && !graph.is_given(graph.value(output))) {
+            let (value, own) = (graph.value(output), self.first(output, None));
+            let shape = &graph.space.classes[value.0].ty.shape;
+            let args = own.inside.iter().filter_map(|&class| graph.recipe(class)).flat_map(|recipe| &recipe.args);
+            let large = |class: &ClassId| graph.space.classes[class.0].constant.is_none() && &graph.space.classes[class.0].ty.shape == shape;
+            let mut reads: Vec<ClassId> = args.copied().filter(|arg| !own.inside.contains(arg)).filter(large).collect();
+            reads.sort_unstable();
+            let has_room = |&group: &usize| groups[group].results.len() < MAX_RESULTS && groups[group].inside.len() + own.inside.len() <= MAX_FUSED;
+            let group = reads.iter().filter_map(|read| group_of.get(read).copied()).find(has_room);
+            match group {
+                Some(group) if groups[group].results.iter().any(|&other| graph.value(other) == value) => {}
+                Some(group) => {
+                    groups[group] = self.absorbed(&groups[group], value);
+                    groups[group].results.push(output);
+                }
+                None => groups.push(own),
+            }
+            group_of.extend(reads.into_iter().map(|read| (read, group.unwrap_or(groups.len() - 1))));
+        }
+        groups.retain(|group| group.results.len() > 1);
+        groups
+    }
+}

@@ -1,0 +1,76 @@
+//! Pricing cones: the best schedule of each under a cost model, found once per distinct cone.
+
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use crate::cost::{CostModel, KernelFeatures, checked_cost};
+use crate::kernel::{Cone, Drafts, Kernel, Machine, Schedule};
+use crate::{Error, Result};
+
+/// A family of schedules is left once its cost has risen this far above its least.
+const WORSE: f64 = 1.15;
+
+/// A cone with its best schedule.
+#[derive(Debug)]
+pub(crate) struct Priced {
+    pub cone: Arc<Cone>,
+    pub schedule: Schedule,
+    pub cost: f64,
+    /// The cost with a result in an operand's memory.
+    pub cost_in_place: f64,
+    kernel: OnceLock<Option<Arc<Kernel>>>,
+}
+
+impl Priced {
+    /// The kernel, which is built again only for the few cones that are chosen.
+    pub fn kernel(&self, machine: &Machine) -> Result<Arc<Kernel>> {
+        let kernel = self.kernel.get_or_init(|| Drafts::new(&self.cone, machine).kernel(&self.schedule, machine).map(Arc::new));
+        kernel.clone().ok_or_else(|| Error::internal("a priced cone has no kernel"))
+    }
+}
+
+pub(crate) struct Pricer<'a> {
+    pub machine: &'a Machine,
+    model: &'a dyn CostModel,
+    known: FxHashMap<Arc<Cone>, Option<Arc<Priced>>>,
+}
+
+impl<'a> Pricer<'a> {
+    pub fn new(machine: &'a Machine, model: &'a dyn CostModel) -> Self {
+        Self { machine, model, known: FxHashMap::default() }
+    }
+
+    /// The cheapest way to run `cone`, if there is any.
+    pub fn price(&mut self, cone: Cone) -> Result<Option<Arc<Priced>>> {
+        if let Some(known) = self.known.get(&cone) {
+            return Ok(known.clone());
+        }
+        let (cone, machine) = (Arc::new(cone), self.machine);
+        let drafts = Drafts::new(&cone, machine);
+        let mut best: Option<(f64, Schedule, Kernel, KernelFeatures)> = None;
+        for family in drafts.menu(machine) {
+            let mut least = f64::INFINITY;
+            for schedule in family {
+                let Some(kernel) = drafts.kernel(&schedule, machine) else { continue };
+                let features = KernelFeatures::of(&kernel, machine);
+                let cost = checked_cost(self.model, &features, &machine.target)?;
+                if best.as_ref().is_none_or(|best| cost < best.0) {
+                    best = Some((cost, schedule, kernel, features));
+                }
+                least = least.min(cost);
+                if cost > least * WORSE {
+                    break;
+                }
+            }
+        }
+        let mut priced = None;
+        if let Some((cost, schedule, kernel, features)) = best {
+            let in_place = features.in_place(&kernel, machine);
+            let cost_in_place = checked_cost(self.model, &in_place, &machine.target)?;
+            priced = Some(Arc::new(Priced { cone: cone.clone(), schedule, cost, cost_in_place, kernel: OnceLock::new() }));
+        }
+        self.known.insert(cone, priced.clone());
+        Ok(priced)
+    }
+}
