@@ -1,3 +1,53 @@
 //! The ways in: `.eggja` text, ONNX, and tensors from files.
 
+mod constants;
+mod draw;
+mod files;
+mod inputs;
+mod npy;
+mod onnx;
 pub(crate) mod sexp;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub use draw::draw_inputs;
+pub use inputs::{Inputs, read_inputs};
+pub use npy::{read_npy, write_npy};
+
+use crate::Result;
+use crate::ir::Program;
+
+/// What a program needs to be told when it is read.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    /// The extent of each symbolic dimension. In ONNX, one without a name is called `INPUT.AXIS`.
+    pub dims: BTreeMap<String, usize>,
+    /// Tensors that bind symbolic dimensions, and the values of just those inputs that decide a shape.
+    pub inputs: Inputs,
+    /// The inputs that the program may overwrite.
+    pub donations: Vec<String>,
+}
+
+/// Reads a program: text if the file's name ends in `.eggja`, and otherwise an ONNX model.
+pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Program> {
+    let path = path.as_ref();
+    let bytes = files::read(path)?;
+    let program = onnx::import(bytes, Some(path), options).map_err(|error| error.at(path.display()))?;
+    donate(program, options).map_err(|error| error.at(path.display()))
+}
+
+/// Reads an ONNX model from memory. It cannot have external data.
+pub fn load_onnx(bytes: Vec<u8>, options: &LoadOptions) -> Result<Program> {
+    donate(onnx::import(bytes.into(), None, options)?, options)
+}
+
+fn donate(mut program: Program, options: &LoadOptions) -> Result<Program> {
+    options.donations.iter().try_for_each(|name| program.donate(name))?;
+    Ok(program)
+}
+
+fn folder_of(file: &Path) -> &Path {
+    file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

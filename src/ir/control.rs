@@ -62,13 +62,13 @@ impl Builder {
         self.control(Control::Loop { scope, count, condition, counter, initial: initial.to_vec(), params, next }, types)
     }
 
-    fn single(&mut self, value: Value, dtype: DType, what: &str) -> Result<Value> {
+    pub(crate) fn single(&mut self, value: Value, dtype: DType, what: &str) -> Result<Value> {
         let ty = self.ty(value)?;
         ensure!(ty.dtype == dtype && ty.elements() == 1, "{what} must be one {dtype}, not {ty}");
         self.reshape(value, &[])
     }
 
-    fn same_types(&self, a: &[Value], b: &[Value], what: &str) -> Result<Vec<TensorType>> {
+    pub(super) fn same_types(&self, a: &[Value], b: &[Value], what: &str) -> Result<Vec<TensorType>> {
         ensure!(a.len() == b.len(), "{what} differ in number: {} and {}", a.len(), b.len());
         let check = |(&a, &b): (&Value, &Value)| {
             let (a, b) = (&self.program.node(a).ty, &self.program.node(b).ty);
@@ -78,7 +78,7 @@ impl Builder {
         a.iter().zip(b).map(check).collect()
     }
 
-    fn body(
+    pub(super) fn body(
         &mut self,
         loops: bool,
         build: impl FnOnce(&mut Self) -> Result<Vec<Value>>,
@@ -97,7 +97,7 @@ impl Builder {
         Ok((scope, results?))
     }
 
-    fn control(&mut self, control: Control, types: Vec<TensorType>) -> Result<Vec<Value>> {
+    pub(super) fn control(&mut self, control: Control, types: Vec<TensorType>) -> Result<Vec<Value>> {
         let (kind, scope) = (NodeKind::Control(self.program.controls.len()), self.scope());
         self.program.controls.push(control);
         let node = self.push(kind, &[], TensorType::new(DType::Bool, [0])?, scope)?;
@@ -108,7 +108,7 @@ impl Builder {
             .collect()
     }
 
-    fn scope(&self) -> usize {
+    pub(super) fn scope(&self) -> usize {
         self.open.last().map_or(0, |&(scope, _)| scope)
     }
 

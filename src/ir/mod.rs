@@ -27,6 +27,7 @@ pub use program::{Input, Program, Value};
 pub(crate) use storage::Layout;
 pub use storage::{AddrSpace, AliasForm, BufferizeOpts, DeviceSpec};
 pub use sugar::Window;
+pub(crate) use sugar::{Step, Sweep};
 pub(crate) use tensor::row_major;
 pub use tensor::{Tensor, TensorType};
 pub(crate) use view::{IndexMap, Strided};

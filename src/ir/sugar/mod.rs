@@ -4,8 +4,11 @@
 //! An expansion of several steps works on `f16` in `f32`, and rounds once.
 
 mod einsum;
+mod iterate;
 mod window;
 
+pub(crate) use iterate::Step;
+pub(crate) use window::Sweep;
 pub use window::Window;
 
 use super::{BinaryOp, Builder, DType, ReduceOp, UnaryOp, Value};

@@ -1,0 +1,111 @@
+//! Evaluating single values of a program on demand, with the reference engine's primitives.
+//!
+//! Work is counted, so no program can make importing it slow.
+
+use rustc_hash::FxHashMap;
+
+use crate::ir::{Control, NodeKind, Op, Program, Tensor, Value};
+use crate::{Error, ErrorKind, eval};
+
+/// The most elements that one evaluated operation may make or multiply.
+const MAX_STEP_WORK: usize = 1 << 24;
+/// The same for all the operations of one program together.
+const MAX_TOTAL_WORK: usize = 1 << 27;
+
+/// Why a value could not be worked out.
+pub(super) enum Unknown {
+    /// It depends on the input with this number, which has no value.
+    Input(usize),
+    /// It changes from trip to trip of a loop.
+    Varies,
+    Failed(Error),
+}
+
+#[derive(Default)]
+pub(super) struct Constants {
+    known: FxHashMap<Value, Tensor>,
+    /// For each node seen so far, whether it depends on no input and no control flow.
+    pure: Vec<bool>,
+    work: usize,
+}
+
+impl Constants {
+    /// The tensor of `value`, if it depends on no input and is cheap to work out.
+    pub fn constant(&mut self, program: &Program, value: Value) -> Option<Tensor> {
+        for node in &program.nodes[self.pure.len()..] {
+            let closed = matches!(&node.kind, NodeKind::Op(op) if !matches!(op, Op::Input(..) | Op::Pin));
+            self.pure.push(closed && node.args.iter().all(|arg| self.pure[arg.index()]));
+        }
+        let tensor = self.pure[value.index()].then(|| self.evaluate(program, value, |_| None).ok()).flatten();
+        // What failed once is not tried again for each of its users.
+        self.pure[value.index()] = tensor.is_some();
+        tensor
+    }
+
+    /// The tensor of `value`. `input` is asked for the inputs that it depends on, and must give the
+    /// same answers on every call.
+    pub fn evaluate(
+        &mut self,
+        program: &Program,
+        value: Value,
+        mut input: impl FnMut(usize) -> Option<Tensor>,
+    ) -> Result<Tensor, Unknown> {
+        let mut todo = vec![value];
+        while let Some(&next) = todo.last() {
+            if self.known.contains_key(&next) {
+                todo.pop();
+                continue;
+            }
+            let operands = self.operands(program, next)?;
+            let waiting = todo.len();
+            todo.extend(operands.iter().filter(|operand| !self.known.contains_key(operand)));
+            if todo.len() > waiting {
+                continue;
+            }
+            let args: Vec<Tensor> = operands.iter().map(|operand| self.known[operand].clone()).collect();
+            let tensor = match &program.node(next).kind {
+                NodeKind::Op(Op::Input(number, _)) => input(*number).ok_or(Unknown::Input(*number))?,
+                NodeKind::Op(Op::Weight(number, _)) => program.weights[*number].clone(),
+                NodeKind::Op(op) => {
+                    self.charge(op, &args, program.node(next).ty.elements())?;
+                    eval::apply(op, &args).map_err(Unknown::Failed)?
+                }
+                _ => args[0].clone(),
+            };
+            self.known.insert(next, tensor);
+        }
+        Ok(self.known[&value].clone())
+    }
+
+    /// What `value` needs next. The result of an `if` needs its condition, then one branch's result.
+    fn operands(&self, program: &Program, value: Value) -> Result<Vec<Value>, Unknown> {
+        let node = program.node(value);
+        let NodeKind::Result(number) = node.kind else {
+            return if matches!(node.kind, NodeKind::Op(_)) { Ok(node.args.clone()) } else { Err(Unknown::Varies) };
+        };
+        if let NodeKind::Control(control) = program.node(node.args[0]).kind
+            && let Control::If { condition, branches } = &program.controls[control]
+        {
+            let taken = self.known.get(condition).map(|holds| &branches[usize::from(holds.at(0).bits() == 0)].1);
+            return Ok(vec![taken.map_or(*condition, |results| results[number])]);
+        }
+        Err(Unknown::Failed(Error::new(ErrorKind::Unsupported, "it is the result of a loop")))
+    }
+
+    fn charge(&mut self, op: &Op, args: &[Tensor], elements: usize) -> Result<(), Unknown> {
+        let work = match op {
+            Op::Contract(spec) => {
+                let extents = spec.extents(args[0].shape(), args[1].shape()).map_err(Unknown::Failed)?;
+                extents.into_iter().fold(1, usize::saturating_mul)
+            }
+            Op::View(map) => map.layers().iter().map(|layer| layer.shape.iter().product::<usize>()).sum(),
+            Op::Gather(_) => elements,
+            _ => args.iter().map(|arg| arg.ty().elements()).fold(elements, usize::max),
+        };
+        if work > MAX_STEP_WORK || self.work + work > MAX_TOTAL_WORK {
+            return Err(Unknown::Failed(Error::new(ErrorKind::Limit, "working it out is over the limit of work")));
+        }
+        self.work += work;
+        Ok(())
+    }
+}

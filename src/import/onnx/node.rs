@@ -1,0 +1,239 @@
+//! One node as its operator's expansion sees it.
+//!
+//! Every input and attribute is marked when it is read, and one left unread is refused. So nothing
+//! that a model says can be ignored by mistake.
+
+use std::cell::Cell;
+
+use super::graph::Context;
+use super::proto;
+use crate::error::{bail, ensure};
+use crate::ir::{Builder, DType, Tensor, Value};
+use crate::{Error, Result};
+
+/// The kinds of attribute that operators read, with their numbers in ONNX.
+#[derive(Clone, Copy, Debug)]
+enum Kind {
+    Float = 1,
+    Int = 2,
+    String = 3,
+    Tensor = 4,
+    Graph = 5,
+    Floats = 6,
+    Ints = 7,
+}
+
+pub(super) struct Node<'c, 'm> {
+    pub context: &'c mut Context<'m>,
+    /// The version of the standard operators that gives the node its meaning.
+    pub opset: i64,
+    source: &'m proto::Node,
+    inputs: Vec<(Option<Value>, Cell<bool>)>,
+    attributes: Vec<(&'m str, &'m proto::Attribute, Cell<bool>)>,
+}
+
+/// A possibly negative axis as one of `0..rank`.
+pub(super) fn axis(axis: i64, rank: usize) -> Result<usize> {
+    let rank = rank as i64;
+    ensure!((-rank..rank).contains(&axis), "axis {axis} is out of range for rank {rank}");
+    Ok(axis.rem_euclid(rank) as usize)
+}
+
+/// Distinct, possibly negative axes as ones of `0..rank`.
+pub(super) fn axes(given: &[i64], rank: usize) -> Result<Vec<usize>> {
+    let all = given.iter().map(|&one| axis(one, rank)).collect::<Result<Vec<_>>>()?;
+    ensure!((0..all.len()).all(|at| !all[..at].contains(&all[at])), "the axes {given:?} are not distinct");
+    Ok(all)
+}
+
+/// Numbers that must not be negative.
+pub(super) fn sizes(given: &[i64], what: &str) -> Result<Vec<usize>> {
+    let size = |&one: &i64| usize::try_from(one).map_err(|_| Error::invalid(format!("{what} cannot be {one}")));
+    given.iter().map(size).collect()
+}
+
+fn missing(name: &str) -> Error {
+    Error::invalid(format!("the attribute `{name}` is missing"))
+}
+
+impl<'c, 'm> Node<'c, 'm> {
+    pub fn new(
+        context: &'c mut Context<'m>,
+        source: &'m proto::Node,
+        opset: i64,
+        inputs: Vec<Option<Value>>,
+        attributes: Vec<(&'m str, &'m proto::Attribute)>,
+    ) -> Self {
+        let inputs = inputs.into_iter().map(|input| (input, Cell::new(false))).collect();
+        let attributes = attributes.into_iter().map(|(name, attribute)| (name, attribute, Cell::new(false))).collect();
+        Self { context, opset, source, inputs, attributes }
+    }
+
+    /// Refuses what the expansion did not read.
+    pub fn finish(self) -> Result<()> {
+        let unread: Vec<&str> =
+            self.attributes.iter().filter(|(.., read)| !read.get()).map(|&(name, ..)| name).collect();
+        if !unread.is_empty() {
+            bail!(Unsupported, "the attribute `{}` is not understood at opset {}", unread.join("`, `"), self.opset);
+        }
+        if let Some(number) = self.inputs.iter().position(|(input, read)| input.is_some() && !read.get()) {
+            bail!(
+                Invalid,
+                "it takes no input number {number} (`{}`) at opset {}",
+                self.source.inputs[number],
+                self.opset
+            );
+        }
+        Ok(())
+    }
+
+    /// Refuses an opset before `first`, where the operator meant something else.
+    pub fn since(&self, first: i64) -> Result<()> {
+        if self.opset < first {
+            bail!(
+                Unsupported,
+                "it is not supported at opset {}; export the model at opset {first} or later",
+                self.opset
+            );
+        }
+        Ok(())
+    }
+
+    pub fn output_count(&self) -> usize {
+        self.source.outputs.len()
+    }
+
+    /// Whether the model uses the output with this number.
+    pub fn wants(&self, number: usize) -> bool {
+        self.source.outputs.get(number).is_some_and(|name| !name.is_empty())
+    }
+
+    pub fn optional(&self, number: usize) -> Option<Value> {
+        let (input, read) = self.inputs.get(number)?;
+        read.set(true);
+        *input
+    }
+
+    pub fn input(&self, number: usize) -> Result<Value> {
+        self.optional(number).ok_or_else(|| Error::invalid(format!("its input number {number} is missing")))
+    }
+
+    /// The inputs from number `first` on.
+    pub fn inputs_from(&self, first: usize) -> Result<Vec<Value>> {
+        (first..self.inputs.len()).map(|number| self.input(number)).collect()
+    }
+
+    /// The tensor of an input that decides a shape.
+    pub fn decided(&mut self, b: &mut Builder, number: usize) -> Result<Tensor> {
+        let value = self.input(number)?;
+        let name = &self.source.inputs[number];
+        self.context.decide(b, value).map_err(|error| error.at(format_args!("`{name}` must be known when optimizing")))
+    }
+
+    /// The integers of an input that decides a shape.
+    pub fn decided_ints(&mut self, b: &mut Builder, number: usize) -> Result<Vec<i64>> {
+        let tensor = self.decided(b, number)?;
+        let fits = tensor.dtype().is_int() && tensor.shape().len() <= 1;
+        ensure!(fits, "`{}` must be a list of integers, not {}", self.source.inputs[number], tensor.ty());
+        Ok(tensor.scalars().map(|int| int.to_int().min(i64::MAX.into()) as i64).collect())
+    }
+
+    pub fn optional_ints(&mut self, b: &mut Builder, number: usize) -> Result<Option<Vec<i64>>> {
+        self.optional(number).map(|_| self.decided_ints(b, number)).transpose()
+    }
+
+    /// Integers that were the attribute `name` until they became an input at opset `since`.
+    pub fn moved_ints(&mut self, b: &mut Builder, name: &str, number: usize, since: i64) -> Result<Option<Vec<i64>>> {
+        if self.opset < since { Ok(self.ints(name)?.map(<[i64]>::to_vec)) } else { self.optional_ints(b, number) }
+    }
+
+    /// `value` cast, with a small constant cast at once so that rules see a number.
+    pub fn convert(&mut self, b: &mut Builder, value: Value, dtype: DType) -> Result<Value> {
+        let value = b.cast(value, dtype)?;
+        self.context.folded(b, value)
+    }
+
+    /// Accepts attributes that have no effect on what Eggja supports of the operator.
+    pub fn allow(&self, names: &[&str]) {
+        self.attributes.iter().filter(|(name, ..)| names.contains(name)).for_each(|(.., read)| read.set(true));
+    }
+
+    fn attribute(&self, name: &str, kind: Kind) -> Result<Option<&'m proto::Attribute>> {
+        let Some((_, attribute, read)) = self.attributes.iter().find(|(own, ..)| *own == name) else { return Ok(None) };
+        read.set(true);
+        ensure!(attribute.kind == kind as i32, "the attribute `{name}` must be of type {kind:?}");
+        Ok(Some(attribute))
+    }
+
+    pub fn int(&self, name: &str) -> Result<Option<i64>> {
+        Ok(self.attribute(name, Kind::Int)?.map(|attribute| attribute.int.unwrap_or(0)))
+    }
+
+    pub fn required_int(&self, name: &str) -> Result<i64> {
+        self.int(name)?.ok_or_else(|| missing(name))
+    }
+
+    /// A positive integer, which is required unless it has a default.
+    pub fn count(&self, name: &str, default: Option<i64>) -> Result<usize> {
+        let count = self.int(name)?.or(default).ok_or_else(|| missing(name))?;
+        ensure!(count > 0, "the attribute `{name}` must be positive, not {count}");
+        Ok(count as usize)
+    }
+
+    pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
+        let flag = self.int(name)?.unwrap_or(default.into());
+        ensure!(flag == 0 || flag == 1, "the attribute `{name}` must be 0 or 1, not {flag}");
+        Ok(flag == 1)
+    }
+
+    /// The attribute `axis`, for a tensor of `rank`.
+    pub fn axis(&self, default: i64, rank: usize) -> Result<usize> {
+        axis(self.int("axis")?.unwrap_or(default), rank)
+    }
+
+    pub fn optional_float(&self, name: &str) -> Result<Option<f32>> {
+        Ok(self.attribute(name, Kind::Float)?.map(|attribute| attribute.float.unwrap_or(0.0)))
+    }
+
+    pub fn float(&self, name: &str, default: f32) -> Result<f64> {
+        Ok(self.optional_float(name)?.unwrap_or(default).into())
+    }
+
+    pub fn ints(&self, name: &str) -> Result<Option<&'m [i64]>> {
+        Ok(self.attribute(name, Kind::Ints)?.map(|attribute| &attribute.ints[..]))
+    }
+
+    pub fn floats(&self, name: &str) -> Result<Option<&'m [f32]>> {
+        Ok(self.attribute(name, Kind::Floats)?.map(|attribute| &attribute.floats[..]))
+    }
+
+    pub fn text(&self, name: &str) -> Result<Option<String>> {
+        let text =
+            |attribute: &proto::Attribute| String::from_utf8_lossy(attribute.text.as_deref().unwrap_or(&[])).into();
+        Ok(self.attribute(name, Kind::String)?.map(text))
+    }
+
+    /// The meaning of a string attribute, out of `choices`. The first is the default.
+    pub fn choice<T: Copy>(&self, name: &str, choices: &[(&str, T)]) -> Result<T> {
+        let Some(text) = self.text(name)? else { return Ok(choices[0].1) };
+        let Some(&(_, meaning)) = choices.iter().find(|(word, _)| *word == text) else {
+            let words: Vec<&str> = choices.iter().map(|&(word, _)| word).collect();
+            bail!(Unsupported, "the attribute `{name}` is `{text}`, but only {} are supported", words.join(", "));
+        };
+        Ok(meaning)
+    }
+
+    pub fn dtype(&self, name: &str) -> Result<Option<DType>> {
+        let dtype = self.int(name)?.map(super::tensor::dtype).transpose();
+        dtype.map_err(|error| error.at(format_args!("the attribute `{name}`")))
+    }
+
+    pub fn tensor(&mut self, b: &mut Builder, name: &str) -> Result<Option<Value>> {
+        let Some(attribute) = self.attribute(name, Kind::Tensor)? else { return Ok(None) };
+        self.context.weight(b, attribute.tensor.as_deref().ok_or_else(|| missing(name))?).map(Some)
+    }
+
+    pub fn graph(&self, name: &str) -> Result<&'m proto::Graph> {
+        self.attribute(name, Kind::Graph)?.and_then(|attribute| attribute.graph.as_deref()).ok_or_else(|| missing(name))
+    }
+}

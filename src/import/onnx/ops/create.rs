@@ -1,0 +1,153 @@
+//! Operators that make a tensor from a shape and positions within it.
+
+use crate::Result;
+use crate::error::{bail, ensure};
+use crate::import::onnx::node::{self, Node};
+use crate::ir::{BinaryOp, Builder, DType, NodeKind, Op, Scalar, Tensor, Value};
+
+/// The position along `axis` of `shape`, as a tensor that broadcasts to it.
+pub fn positions(b: &mut Builder, shape: &[usize], axis: usize) -> Result<Value> {
+    let line = b.iota(shape[axis])?;
+    b.keep_axes(line, &Vec::from_iter(1..shape.len() - axis))
+}
+
+/// A possibly negative index as one counted from the start of `extent`.
+pub fn from_start(b: &mut Builder, index: Value, extent: usize) -> Result<Value> {
+    let (negative, zero) = (b.with_number(BinaryOp::Lt, index, 0.0)?, b.scalar(DType::I64, 0.0)?);
+    let extent = b.scalar(DType::I64, extent as f64)?;
+    let shift = b.select(negative, extent, zero)?;
+    b.add(index, shift)
+}
+
+/// `to − from`, if they are single integers that differ by a constant, as `i` and `i + 1` do.
+pub fn distance(b: &Builder, n: &mut Node, from: Value, to: Value) -> Result<Option<i64>> {
+    let mut split = |mut value: Value| {
+        let mut offset = 0i128;
+        loop {
+            let node = b.program().node(value);
+            let single = |arg: &Value| b.program().node(*arg).ty.elements() == 1;
+            let mut number = |at: usize| n.context.constant(b, node.args[at]).map(|tensor| tensor.at(0).to_int());
+            let step = match &node.kind {
+                _ if !node.args.iter().all(single) => None,
+                NodeKind::Op(Op::View(_)) => Some((0, 0)),
+                NodeKind::Op(Op::Cast(DType::I64)) => {
+                    b.program().node(node.args[0]).ty.dtype.is_int().then_some((0, 0))
+                }
+                NodeKind::Op(Op::Binary(BinaryOp::Add)) => {
+                    number(1).map(|by| (0, by)).or_else(|| Some((1, number(0)?)))
+                }
+                NodeKind::Op(Op::Binary(BinaryOp::Sub)) => number(1).map(|by| (0, -by)),
+                _ => None,
+            };
+            let Some((operand, by)) = step else { return (value, offset) };
+            (value, offset) = (node.args[operand], offset + by);
+        }
+    };
+    for ty in [b.ty(from)?, b.ty(to)?] {
+        if !ty.dtype.is_int() || ty.elements() != 1 {
+            return Ok(None);
+        }
+    }
+    let ((base, first), (other, last)) = (split(from), split(to));
+    Ok(i64::try_from(last - first).ok().filter(|_| base == other))
+}
+
+pub fn constant(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let tensor = if let Some(value) = n.tensor(b, "value")? {
+        return Ok(value);
+    } else if let Some(int) = n.int("value_int")? {
+        Tensor::from_i64(&[], &[int])
+    } else if let Some(ints) = n.ints("value_ints")? {
+        Tensor::from_i64(&[ints.len()], ints)
+    } else if let Some(float) = n.optional_float("value_float")? {
+        Tensor::from_f32(&[], &[float])
+    } else if let Some(floats) = n.floats("value_floats")? {
+        Tensor::from_f32(&[floats.len()], floats)
+    } else {
+        bail!(Unsupported, "it has no dense numeric value; `sparse_value` and `value_string` are not supported");
+    };
+    b.weight(tensor?)
+}
+
+pub fn constant_of_shape(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let shape = node::sizes(&n.decided_ints(b, 0)?, "an extent")?;
+    let value = n.tensor(b, "value")?.map_or_else(|| b.scalar(DType::F32, 0.0), Ok)?;
+    let value = b.single(value, b.ty(value)?.dtype, "the attribute `value`")?;
+    b.broadcast(value, &shape)
+}
+
+pub fn range(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let dtype = b.ty(n.input(0)?)?.dtype;
+    let stash = n.dtype("stash_type")?.unwrap_or(DType::F32);
+    let [start, limit, delta] = [0, 1, 2].map(|number| b.single(n.input(number)?, dtype, "a bound or step"));
+    let (mut start, limit, _) = (start?, limit?, delta?);
+    let step = n.decided(b, 2)?.at(0);
+    ensure!(step.to_f64() != 0.0, "the step cannot be 0");
+    let steps =
+        |span: i128| (span * step.to_int().signum()).max(0).unsigned_abs().div_ceil(step.to_int().unsigned_abs());
+    // A range of a fixed length may start anywhere, as positions after a cache do.
+    let count = match distance(b, n, start, limit)? {
+        Some(span) => steps(span.into()),
+        None => {
+            let (first, end) = (n.decided(b, 0)?.at(0), n.decided(b, 1)?.at(0));
+            start = b.full(first, &[])?;
+            match dtype.is_float() {
+                true => ((end.to_f64() - first.to_f64()) / step.to_f64()).ceil() as u128,
+                false => steps(end.to_int() - first.to_int()),
+            }
+        }
+    };
+    let working = if dtype == DType::F16 { stash.max(DType::F32) } else { dtype };
+    let (counts, start) = (b.iota(count.try_into().unwrap_or(usize::MAX))?, n.convert(b, start, working)?);
+    let (mut values, step) = (b.cast(counts, working)?, step.cast(working));
+    if step.to_f64() != 1.0 {
+        let step = b.full(step, &[])?;
+        values = b.mul(values, step)?;
+    }
+    if n.context.constant(b, start).is_none_or(|start| start.at(0).bits() != 0) {
+        values = b.add(values, start)?;
+    }
+    b.cast(values, dtype)
+}
+
+/// For each place in the last two axes of `shape`, its column less its row.
+fn diagonals(b: &mut Builder, shape: &[usize]) -> Result<Value> {
+    ensure!(shape.len() >= 2, "it takes matrices, not the shape {shape:?}");
+    let (rows, columns) = (positions(b, shape, shape.len() - 2)?, positions(b, shape, shape.len() - 1)?);
+    b.sub(columns, rows)
+}
+
+pub fn eye_like(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let ty = b.ty(n.input(0)?)?.clone();
+    ensure!(ty.rank() == 2, "it takes a matrix, not {ty}");
+    let wanted = b.full(Scalar::from_int(DType::I64, n.int("k")?.unwrap_or(0).into()), &[])?;
+    let diagonals = diagonals(b, &ty.shape)?;
+    let hit = b.binary(BinaryOp::Eq, diagonals, wanted)?;
+    b.cast(hit, n.dtype("dtype")?.unwrap_or(ty.dtype))
+}
+
+pub fn triangle(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let edge = n.optional(1).map_or_else(|| b.scalar(DType::I64, 0.0), Ok)?;
+    let (edge, diagonals) = (b.single(edge, DType::I64, "the diagonal")?, diagonals(b, &b.shape(x)?)?);
+    let kept = if n.flag("upper", true)? { b.ge(diagonals, edge)? } else { b.ge(edge, diagonals)? };
+    let zero = b.number_like(x, 0.0)?;
+    b.select(kept, x, zero)
+}
+
+pub fn one_hot(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let (indices, depth, values) = (b.cast(n.input(0)?, DType::I64)?, n.decided(b, 1)?, n.input(2)?);
+    let [depth] = Vec::from_iter(depth.scalars().map(|depth| depth.cast(DType::I64).to_int()))[..] else {
+        bail!(Invalid, "the depth must be one number, not {}", depth.ty());
+    };
+    ensure!(depth >= 0, "the depth cannot be {depth}");
+    ensure!(b.shape(values)? == [2], "it takes two values, not {}", b.ty(values)?);
+    let mut shape = b.shape(indices)?;
+    let axis = n.axis(-1, shape.len() + 1)?;
+    shape.insert(axis, depth as usize);
+    let indices = if n.opset < 11 { indices } else { from_start(b, indices, depth as usize)? };
+    let (indices, classes) = (b.keep_axes(indices, &[axis])?, positions(b, &shape, axis)?);
+    let hit = b.binary(BinaryOp::Eq, indices, classes)?;
+    let [off, on] = [0, 1].map(|at| b.strided(values, &[], &[], at).and_then(|value| n.context.folded(b, value)));
+    b.select(hit, on?, off?)
+}

@@ -1,0 +1,127 @@
+//! Operators that read a shape, or rearrange whole tensors. All but `Concat` are views.
+
+use crate::Result;
+use crate::error::{bail, ensure};
+use crate::import::onnx::node::{self, Node};
+use crate::ir::{Builder, DType, Scalar, Tensor, TensorType, Value};
+
+pub fn shape(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let shape = b.shape(n.input(0)?)?;
+    let rank = shape.len() as i64;
+    let place = |given: i64| (if given < 0 { given + rank } else { given }).clamp(0, rank) as usize;
+    let (start, end) = (place(n.int("start")?.unwrap_or(0)), place(n.int("end")?.unwrap_or(rank)));
+    let extents: Vec<i64> = shape[start.min(end)..end].iter().map(|&extent| extent as i64).collect();
+    b.weight(Tensor::from_i64(&[extents.len()], &extents)?)
+}
+
+pub fn size(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    b.full(Scalar::from_int(DType::I64, b.ty(n.input(0)?)?.elements() as i128), &[])
+}
+
+pub fn reshape(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let (x, given, zero_is_zero) = (n.input(0)?, n.decided_ints(b, 1)?, n.flag("allowzero", false)?);
+    let ty = b.ty(x)?;
+    let (mut shape, mut open) = (Vec::new(), None);
+    for (axis, &extent) in given.iter().enumerate() {
+        shape.push(match (extent, ty.shape.get(axis)) {
+            (0, Some(&own)) if !zero_is_zero => own,
+            (0, _) if zero_is_zero => 0,
+            (-1, _) if open.replace(axis).is_none() => 1,
+            (1.., _) => extent as usize,
+            _ => bail!(Invalid, "cannot reshape {ty} to {given:?}"),
+        });
+    }
+    if let Some(axis) = open {
+        let rest = TensorType::new(ty.dtype, &shape[..])?.elements();
+        ensure!(rest > 0 && ty.elements().is_multiple_of(rest), "cannot reshape {ty} to {given:?}");
+        shape[axis] = ty.elements() / rest;
+    }
+    b.reshape(x, &shape)
+}
+
+pub fn flatten(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let (shape, given) = (b.shape(x)?, n.int("axis")?.unwrap_or(1));
+    let axis = if given == shape.len() as i64 { shape.len() } else { node::axis(given, shape.len())? };
+    b.reshape(x, &[shape[..axis].iter().product(), shape[axis..].iter().product()])
+}
+
+pub fn squeeze(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let shape = b.shape(x)?;
+    let axes = match n.moved_ints(b, "axes", 1, 13)? {
+        Some(given) => node::axes(&given, shape.len())?,
+        None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+    };
+    ensure!(axes.iter().all(|&axis| shape[axis] == 1), "the axes {axes:?} of {shape:?} are not all of extent 1");
+    b.reshape(x, &Vec::from_iter((0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis])))
+}
+
+pub fn unsqueeze(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let Some(given) = n.moved_ints(b, "axes", 1, 13)? else { bail!(Invalid, "it has no axes") };
+    let ty = b.ty(x)?;
+    let rank = TensorType::new(ty.dtype, vec![1; ty.rank() + given.len()])?.rank();
+    b.keep_axes(x, &node::axes(&given, rank)?)
+}
+
+pub fn transpose(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let x = n.input(0)?;
+    let rank = b.ty(x)?.rank();
+    let order = n.ints("perm")?.map_or(Ok((0..rank).rev().collect()), |given| node::axes(given, rank))?;
+    b.transpose(x, &order)
+}
+
+pub fn expand(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let shape = node::sizes(&n.decided_ints(b, 1)?, "an extent")?;
+    let like = b.full(Scalar::from_int(DType::Bool, 0), &shape)?;
+    Ok(b.broadcast_together(&[n.input(0)?, like])?[0])
+}
+
+/// `x` with `axis` made `times` as long, by repeating each element in place or else the whole axis.
+pub fn repeated(b: &mut Builder, x: Value, axis: usize, times: usize, in_place: bool) -> Result<Value> {
+    let (mut shape, copies) = (b.shape(x)?, axis + usize::from(in_place));
+    let spread = b.keep_axes(x, &[copies])?;
+    let spread = b.broadcast(spread, &[&shape[..copies], &[times], &shape[copies..]].concat())?;
+    shape[axis] *= times;
+    b.reshape(spread, &shape)
+}
+
+pub fn tile(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let (x, repeats) = (n.input(0)?, node::sizes(&n.decided_ints(b, 1)?, "a repeat count")?);
+    ensure!(repeats.len() == b.ty(x)?.rank(), "there are {} repeat counts for {}", repeats.len(), b.ty(x)?);
+    let mut wanted = repeats.into_iter().enumerate().filter(|&(_, times)| times != 1);
+    wanted.try_fold(x, |x, (axis, times)| repeated(b, x, axis, times, false))
+}
+
+pub fn concat(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let axis = node::axis(n.required_int("axis")?, b.ty(n.input(0)?)?.rank())?;
+    b.concat(&n.inputs_from(0)?, axis)
+}
+
+/// The image, its shape, the side of a block, and whether a channel's block lies together in depth.
+fn blocks(b: &Builder, n: &Node) -> Result<(Value, [usize; 4], usize, bool)> {
+    let (x, side) = (n.input(0)?, n.count("blocksize", None)?);
+    let Ok(shape) = b.shape(x)?.try_into() else { bail!(Invalid, "it takes a tensor of rank 4, not {}", b.ty(x)?) };
+    TensorType::new(DType::Bool, [side, side])?;
+    Ok((x, shape, side, n.choice("mode", &[("DCR", false), ("CRD", true)])?))
+}
+
+pub fn depth_to_space(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let (x, [batch, depth, height, width], side, together) = blocks(b, n)?;
+    let channels = depth / (side * side);
+    let (split, order) = match together {
+        true => ([batch, channels, side, side, height, width], [0, 1, 4, 2, 5, 3]),
+        false => ([batch, side, side, channels, height, width], [0, 3, 4, 1, 5, 2]),
+    };
+    let split = b.reshape(x, &split)?;
+    let moved = b.transpose(split, &order)?;
+    b.reshape(moved, &[batch, channels, height * side, width * side])
+}
+
+pub fn space_to_depth(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let (x, [batch, channels, height, width], side, together) = blocks(b, n)?;
+    let split = b.reshape(x, &[batch, channels, height / side, side, width / side, side])?;
+    let moved = b.transpose(split, if together { &[0, 1, 3, 5, 2, 4] } else { &[0, 3, 5, 1, 2, 4] })?;
+    b.reshape(moved, &[batch, channels * side * side, height / side, width / side])
+}
