@@ -1,5 +1,6 @@
 //! Writing a plan as Futhark.
 
 mod config;
+mod math;
 
 pub use config::{FutharkExtConfig, FutharkVersion};

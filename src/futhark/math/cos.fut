@@ -1,0 +1,2 @@
+-- Within 2 ULP.
+def eggja_cos (x: f32) : f32 = eggja_sine x 0.25
