@@ -7,6 +7,7 @@ mod inputs;
 mod npy;
 mod onnx;
 pub(crate) mod sexp;
+pub mod text;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -30,10 +31,13 @@ pub struct LoadOptions {
     pub donations: Vec<String>,
 }
 
-/// Reads a program: text if the file's name ends in `.eggja`, and otherwise an ONNX model.
+/// Reads a program: text if the file's name ends in `.eggja` or it starts as text does, and otherwise an ONNX model.
 pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Program> {
     let path = path.as_ref();
     let bytes = files::read(path)?;
+    if text::is_text(path, &bytes) {
+        return text::parse(&sexp::decode(&bytes).map_err(|error| error.at(path.display()))?, path, options);
+    }
     let program = onnx::import(bytes, Some(path), options).map_err(|error| error.at(path.display()))?;
     donate(program, options).map_err(|error| error.at(path.display()))
 }

@@ -4,11 +4,13 @@
 //! recurse over a form.
 
 mod diagnostic;
+mod encoding;
 mod reader;
 
 use symbolic_expressions::Sexp;
 
 pub(crate) use diagnostic::{Diagnostic, Source, did_you_mean};
+pub(crate) use encoding::decode;
 pub(crate) use reader::{is_delimiter, read};
 
 /// A range of bytes in the text.
