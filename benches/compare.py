@@ -1,0 +1,142 @@
+#!/usr/bin/env python3
+"""Times Eggja's programs beside ONNX Runtime and TorchInductor, and measures their peak memory.
+
+Needs Linux, futhark and clang on PATH, a release build, and `pip install -r benches/requirements.txt`.
+TorchInductor takes part where `torch` is installed. Every program's answer is checked before it is timed.
+"""
+
+import argparse
+import importlib.util
+import json
+import shlex
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean, median
+
+import rivals
+from cases import Case
+from compiled import Compiled
+from workloads import SUITES, make
+
+TARGET = Path(__file__).resolve().parent.parent / "target"
+MIB = 1 << 20
+ORT, INDUCTOR = "onnxruntime", "inductor"
+
+# `plain` is the heuristic's plan with no axis long enough for a register tile or a lane split.
+VARIANTS = {
+    "saturate": ["--strategy=saturate"],
+    "heuristic": ["--strategy=heuristic"],
+    "eager": ["--strategy=eager"],
+    "plain": ["--strategy=heuristic", f"--vectorize-threshold={1 << 40}"],
+}
+# Each ratio is the first one's time over the second's.
+RATIOS = {"speedup": (ORT, "saturate"), "search earns": ("heuristic", "saturate"), "forms earn": ("plain", "heuristic")}
+
+
+@dataclass
+class Row:
+    """What was measured on one workload, by contender."""
+
+    seconds: dict[str, float] = field(default_factory=dict)
+    peak_bytes: dict[str, int] = field(default_factory=dict)
+    planned_bytes: dict[str, int] = field(default_factory=dict)
+    optimize_seconds: dict[str, float] = field(default_factory=dict)
+    build_seconds: dict[str, float] = field(default_factory=dict)
+
+
+def measure(case: Case, args: argparse.Namespace, scratch: Path) -> Row:
+    row = Row()
+    timers: dict[str, Callable[[int], list[float]]] = {}
+    for name in (name for name in VARIANTS if name in args.contenders):
+        program = Compiled(args.eggja, case, VARIANTS[name] + args.flags, args.threads, scratch / name)
+        timers[name] = program.times
+        row.optimize_seconds[name], row.build_seconds[name] = program.optimize_seconds, program.build_seconds
+        row.planned_bytes[name], row.peak_bytes[name] = program.planned_bytes, program.peak_bytes()
+    if ORT in args.contenders:
+        # A session's threads spin while it lives, so each turn gets a new one.
+        timers[ORT] = lambda runs: rivals.times(rivals.onnxruntime(case, args.threads), runs)
+        row.peak_bytes[ORT] = rivals.peak_bytes(rivals.onnxruntime, case, args.threads)
+    if INDUCTOR in args.contenders and importlib.util.find_spec("torch"):
+        import inductor
+
+        try:
+            timers[INDUCTOR] = partial(rivals.times, inductor.prepare(case, args.threads))
+            row.peak_bytes[INDUCTOR] = rivals.peak_bytes(inductor.prepare, case, args.threads)
+        except NotImplementedError as missing:
+            print(f"{case.folder.name}: not run on TorchInductor, for its {missing}", file=sys.stderr)
+    # The contenders take turns, so that a slow spell of the machine falls on all of them.
+    turns = [{name: timer(args.runs) for name, timer in timers.items()} for _ in range(args.rounds)]
+    row.seconds = {name: median(seconds for turn in turns for seconds in turn[name]) for name in timers}
+    return row
+
+
+def print_table(title: str, rows: dict[str, dict[str, float]]) -> None:
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    lines = [["workload", *columns]]
+    lines += [
+        [name, *(f"{row[column]:.2f}" if column in row else "" for column in columns)] for name, row in rows.items()
+    ]
+    widths = [max(len(line[at]) for line in lines) for at in range(len(lines[0]))]
+    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
+    print(f"\n{title}\n")
+    for first, *cells in lines:
+        print("|", " | ".join([first.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]), "|")
+
+
+def report(rows: dict[str, Row], threads: int) -> None:
+    times, memory, builds = {}, {}, {}
+    for name, row in rows.items():
+        known = {ratio: pair for ratio, pair in RATIOS.items() if set(pair) <= row.seconds.keys()}
+        times[name] = {who: 1e3 * seconds for who, seconds in row.seconds.items()}
+        times[name] |= {ratio: row.seconds[slow] / row.seconds[fast] for ratio, (slow, fast) in known.items()}
+        memory[name] = {who: size / MIB for who, size in row.peak_bytes.items()}
+        if (planned := row.planned_bytes.get("saturate")) is not None:
+            memory[name] = {"planned": planned / MIB, "allowed": 1.25 * planned / MIB + 4, **memory[name]}
+            builds[name] = {"optimize": row.optimize_seconds["saturate"], "build": row.build_seconds["saturate"]}
+    ratios = {ratio: [row[ratio] for row in times.values() if ratio in row] for ratio in RATIOS}
+    times["geometric mean"] = {ratio: geometric_mean(values) for ratio, values in ratios.items() if values}
+    print_table(f"Median milliseconds on {threads} threads, and ratios", times)
+    print_table(
+        "Peak MiB beyond the arguments; `planned` is saturate's peak_bytes, `allowed` 1.25 times it + 4", memory
+    )
+    print_table("Seconds to optimize with saturate, and to build with Futhark and clang", builds)
+
+
+def main() -> None:
+    names, contenders = [name for suite in SUITES.values() for name in suite], [*VARIANTS, ORT, INDUCTOR]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", default=["standard"], help=f"of {', '.join([*SUITES, *names])}")
+    parser.add_argument("--contenders", nargs="+", default=contenders, choices=contenders)
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=3, help="turns that each contender takes")
+    parser.add_argument("--runs", type=int, default=7, help="timed runs in a turn")
+    parser.add_argument("--flags", type=shlex.split, default=[], help="for eggja: --flags='--float-tier fast'")
+    parser.add_argument("--eggja", type=Path, default=TARGET / "release" / "eggja", help="the binary")
+    parser.add_argument("--cases", type=Path, default=TARGET / "workloads", help="where the workloads are kept")
+    parser.add_argument("--json", type=Path, help="also write every figure here")
+    parser.add_argument("--make-only", action="store_true", help="make the workloads, and measure nothing")
+    args = parser.parse_args()
+    chosen = [name for word in args.workloads for name in SUITES.get(word, [word])]
+    if unknown := [name for name in chosen if name not in names and not Case(args.cases / name).model.exists()]:
+        parser.error(f"no such workload: {', '.join(unknown)}")
+    if not args.make_only and not args.eggja.is_file():
+        parser.error(f"{args.eggja} is missing: run `cargo build --release`")
+    rows = {}
+    for name in chosen:
+        print(args.cases / name, file=sys.stderr)
+        case = make(name, args.cases)
+        if not args.make_only:
+            with tempfile.TemporaryDirectory() as scratch:
+                rows[name] = measure(case, args, Path(scratch))
+            if args.json:
+                args.json.write_text(json.dumps({name: asdict(row) for name, row in rows.items()}, indent=2) + "\n")
+    if rows:
+        report(rows, args.threads)
+
+
+if __name__ == "__main__":
+    main()

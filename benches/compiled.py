@@ -1,0 +1,70 @@
+"""A workload through `eggja optimize` and the Futhark compiler, built and fed as a Futhark user would."""
+
+import io
+import json
+import os
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import futhark_data
+import numpy as np
+from cases import Array, Case
+
+TOOLCHAIN = {"CC": "clang", "CFLAGS": "-O3 -march=native -ffp-contract=fast -std=c99"}
+
+
+def timed(command: Sequence[str | Path]) -> float:
+    """Runs a build step, and gives its seconds."""
+    start = time.perf_counter()
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, env={**os.environ, **TOOLCHAIN})
+    return time.perf_counter() - start
+
+
+def values(data: bytes) -> list[Array]:
+    return [np.asarray(value) for value in futhark_data.load(io.BufferedReader(io.BytesIO(data)))]
+
+
+def futhark_type(value: Array) -> str:
+    element = "bool" if value.dtype.kind == "b" else f"{value.dtype.kind}{8 * value.dtype.itemsize}"
+    return "".join(f"[{extent}]" for extent in value.shape) + element
+
+
+class Compiled:
+    """One built program, in a folder of its own."""
+
+    def __init__(self, eggja: Path, case: Case, flags: list[str], threads: int, folder: Path) -> None:
+        self.case, self.folder = case, folder
+        self.backend = "c" if threads == 1 else "multicore"
+        self.options = ["--num-threads", str(threads)] if threads > 1 else []
+        flags = [*flags, "--backend", self.backend, "--threads", str(threads)]
+        flags += [f"--donate={name}" for name in case.donations()]
+        self.optimize_seconds = timed([eggja, "optimize", case.model, "-o", folder, "--inputs", case.data, *flags])
+        self.build_seconds = timed(["futhark", self.backend, "-w", folder / "program.fut"])
+        self.planned_bytes = int(json.loads((folder / "report.json").read_text())["peak_bytes"])
+        self.feed = folder / "arguments"
+        with self.feed.open("wb") as feed:
+            feed.write((folder / "weights.data").read_bytes())
+            for value in case.tensors("input").values():
+                futhark_data.dump(value if value.ndim else value[()], feed, binary=True)
+        case.check(values(self.call([folder / "program", "-b"])), folder.name)
+
+    def call(self, command: Sequence[str | Path]) -> bytes:
+        with self.feed.open("rb") as feed:
+            return subprocess.run([*command, *self.options], stdin=feed, stdout=subprocess.PIPE, check=True).stdout
+
+    def times(self, runs: int) -> list[float]:
+        """The seconds of each run."""
+        self.call([self.folder / "program", "-n", "-r", str(runs), "-t", self.folder / "times"])
+        return [float(word) / 1e6 for word in (self.folder / "times").read_text().split()]
+
+    def peak_bytes(self) -> int:
+        """The peak resident memory of one run, less that of a program that only reads the same arguments."""
+        launcher, idle = self.folder / "peak", self.folder / "idle.fut"
+        timed([TOOLCHAIN["CC"], "-o", launcher, Path(__file__).with_name("peak.c")])
+        parameters = (f"(_a{at}: {futhark_type(value)})" for at, value in enumerate(values(self.feed.read_bytes())))
+        idle.write_text(f"entry main {' '.join(parameters)} = true\n")
+        timed(["futhark", self.backend, "-w", idle])
+        busy, base = (int(self.call([launcher, self.folder / name, "-n"])) for name in ("program", "idle"))
+        return max(busy - base, 0)
