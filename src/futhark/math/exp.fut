@@ -1,5 +1,6 @@
 -- exp x = 2^n exp r, with r = x - n ln 2 and a polynomial of degree 5.
 -- Within 3 ULP.
+#[inline]
 def eggja_exp (x: f32) : f32 =
   -- NaN passes both clamps. At the lower one `scale` is 0, so a large
   -- negative argument meets no slow subnormal.

@@ -1,5 +1,6 @@
 -- log (1 + x), with a first-order term for what rounding 1 + x loses.
 -- Within 2 ULP.
+#[inline]
 def eggja_log1p (x: f32) : f32 =
   let u = 1 + x
   let lost = (x - (u - 1)) / u

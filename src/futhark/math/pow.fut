@@ -1,5 +1,6 @@
 -- 2^(y log2 |x|) computed in f64, with the special cases of C's pow.
 -- Within 0.6 ULP, so exact where the result is an f32.
+#[inline]
 def eggja_pow (x: f32) (y: f32) : f32 =
   let (k, m) = eggja_split (f32.abs x)
   let s = (f64.f32 m - 1) / (f64.f32 m + 1)

@@ -1,4 +1,5 @@
 -- sin (a + 2 pi phase), for a phase of 0 or 1/4, computed in f64.
+#[inline]
 def eggja_sine (a: f32) (phase: f64) : f32 =
   let a = f64.f32 a
   -- t is a / 2 pi less whole turns. Each piece of 1 / 2 pi but the last has 28

@@ -70,6 +70,34 @@ fn bounds_hold_without_fused_multiply_add() {
     check_bounds(&Toolchain::with_c_compiler(cc.to_str().unwrap()).unwrap().cache_in(folder.path()));
 }
 
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn loops_of_calls_vectorize() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |line: &str| {
+        let mut words = line.split(' ');
+        let mut command = std::process::Command::new(words.next().unwrap());
+        let output = command.args(words).current_dir(folder.path()).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    let entries = ALL.map(|function| match function.name() {
+        name if function == Function::Pow => format!("entry map_{name} xs ys = map2 {name} xs ys\n"),
+        name => format!("entry map_{name} xs = map {name} xs\n"),
+    });
+    std::fs::write(folder.path().join("loops.fut"), definitions(&ALL.into()) + &entries.concat()).unwrap();
+    run("futhark c --library loops.fut");
+    for cpu in ["znver3", "skylake-avx512"] {
+        let assembly = run(&format!("clang -O3 -march={cpu} -ffp-contract=fast -std=c99 -S -o - loops.c"));
+        for name in ALL.map(Function::name) {
+            let (_, rest) = assembly.split_once(&format!("futhark_entry_map_{name}:")).unwrap();
+            let (body, _) = rest.split_once(".cfi_endproc").unwrap();
+            let is_packed = |line: &str| line.contains("vfmadd") && (line.contains("%ymm") || line.contains("%zmm"));
+            assert!(body.lines().any(is_packed), "{name} is not vectorized for {cpu}");
+        }
+    }
+}
+
 #[test]
 fn definitions_hold_what_is_called_and_no_more() {
     assert_eq!(definitions(&BTreeSet::new()), "");
