@@ -9,8 +9,10 @@ use crate::{Error, ErrorKind, eval};
 
 /// The most elements that one evaluated operation may make or multiply.
 const MAX_STEP_WORK: usize = 1 << 24;
-/// The same for all the operations of one program together.
-const MAX_TOTAL_WORK: usize = 1 << 27;
+/// An operation on at most this many elements is small, and is always evaluated.
+const SMALL_WORK: usize = 1 << 12;
+/// The most work of all the other operations of one program together.
+const MAX_TOTAL_WORK: usize = 1 << 26;
 
 /// Why a value could not be worked out.
 pub(super) enum Unknown {
@@ -21,34 +23,65 @@ pub(super) enum Unknown {
     Failed(Error),
 }
 
+/// The most that a value depends on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    SmallConstants,
+    Constants,
+    /// Inputs that have a value.
+    Given,
+    /// Inputs that have none, or control flow.
+    Open,
+}
+
 #[derive(Default)]
 pub(super) struct Constants {
+    /// The value of each input that has one.
+    pub inputs: Vec<Option<Tensor>>,
     known: FxHashMap<Value, Tensor>,
-    /// For each node seen so far, whether it depends on no input and no control flow.
-    pure: Vec<bool>,
+    /// For each node seen so far.
+    origins: Vec<Origin>,
     work: usize,
 }
 
 impl Constants {
-    /// The tensor of `value`, if it depends on no input and is cheap to work out.
-    pub fn constant(&mut self, program: &Program, value: Value) -> Option<Tensor> {
-        for node in &program.nodes[self.pure.len()..] {
-            let closed = matches!(&node.kind, NodeKind::Op(op) if !matches!(op, Op::Input(..) | Op::Pin));
-            self.pure.push(closed && node.args.iter().all(|arg| self.pure[arg.index()]));
+    pub fn new(inputs: Vec<Option<Tensor>>) -> Self {
+        Self { inputs, ..Self::default() }
+    }
+
+    pub fn origin(&mut self, program: &Program, value: Value) -> Origin {
+        for node in &program.nodes[self.origins.len()..] {
+            let own = match &node.kind {
+                NodeKind::Op(Op::Input(number, _)) if self.inputs[*number].is_some() => Origin::Given,
+                NodeKind::Op(Op::Input(..)) => Origin::Open,
+                NodeKind::Op(_) if node.ty.elements() <= SMALL_WORK => Origin::SmallConstants,
+                NodeKind::Op(_) => Origin::Constants,
+                _ => Origin::Open,
+            };
+            self.origins.push(node.args.iter().map(|arg| self.origins[arg.index()]).fold(own, Origin::max));
         }
-        let tensor = self.pure[value.index()].then(|| self.evaluate(program, value, |_| None).ok()).flatten();
-        // What failed once is not tried again for each of its users.
-        self.pure[value.index()] = tensor.is_some();
+        self.origins[value.index()]
+    }
+
+    /// The tensor of `value`, if it depends on no input and is within the limits of work.
+    pub fn constant(&mut self, program: &Program, value: Value) -> Option<Tensor> {
+        if self.origin(program, value) > Origin::Constants {
+            return None;
+        }
+        let tensor = self.evaluate(program, value, drop).ok();
+        if tensor.is_none() {
+            // What failed once is not tried again for each of its users.
+            self.origins[value.index()] = Origin::Open;
+        }
         tensor
     }
 
-    /// The tensor of `value`. `input` is asked for the inputs that it depends on, and must give the
-    /// same answers on every call.
+    /// The tensor of `value`. `uses` hears of each input the first time that any call needs it.
     pub fn evaluate(
         &mut self,
         program: &Program,
         value: Value,
-        mut input: impl FnMut(usize) -> Option<Tensor>,
+        mut uses: impl FnMut(usize),
     ) -> Result<Tensor, Unknown> {
         let mut todo = vec![value];
         while let Some(&next) = todo.last() {
@@ -64,7 +97,10 @@ impl Constants {
             }
             let args: Vec<Tensor> = operands.iter().map(|operand| self.known[operand].clone()).collect();
             let tensor = match &program.node(next).kind {
-                NodeKind::Op(Op::Input(number, _)) => input(*number).ok_or(Unknown::Input(*number))?,
+                NodeKind::Op(Op::Input(number, _)) => {
+                    uses(*number);
+                    self.inputs[*number].clone().ok_or(Unknown::Input(*number))?
+                }
                 NodeKind::Op(Op::Weight(number, _)) => program.weights[*number].clone(),
                 NodeKind::Op(op) => {
                     self.charge(op, &args, program.node(next).ty.elements())?;
@@ -102,6 +138,9 @@ impl Constants {
             Op::Gather(_) => elements,
             _ => args.iter().map(|arg| arg.ty().elements()).fold(elements, usize::max),
         };
+        if work <= SMALL_WORK {
+            return Ok(());
+        }
         if work > MAX_STEP_WORK || self.work + work > MAX_TOTAL_WORK {
             return Err(Unknown::Failed(Error::new(ErrorKind::Limit, "working it out is over the limit of work")));
         }

@@ -81,7 +81,7 @@ fn draw(ty: &TensorType, needs: Needs, rng: &mut fastrand::Rng) -> Result<Tensor
 
 /// Whether every index that follows from the integer inputs alone is in bounds.
 fn indices_fit(program: &Program, inputs: &[Tensor]) -> bool {
-    let mut constants = Constants::default();
+    let mut constants = Constants::new(inputs.iter().cloned().map(Some).collect());
     // Only integer arithmetic is followed: an index that comes from floats may take the whole program.
     let mut followed = Vec::with_capacity(program.nodes.len());
     program.nodes.iter().all(|node| {
@@ -90,7 +90,7 @@ fn indices_fit(program: &Program, inputs: &[Tensor]) -> bool {
         let NodeKind::Op(Op::Gather(axis) | Op::Update { axis, .. }) = node.kind else { return true };
         let extent = program.node(node.args[0]).ty.shape[axis] as i128;
         !followed[node.args[1].index()]
-            || (constants.evaluate(program, node.args[1], |number| Some(inputs[number].clone())).ok())
+            || (constants.evaluate(program, node.args[1], drop).ok())
                 .is_none_or(|indices| indices.scalars().all(|index| (-extent..extent).contains(&index.to_int())))
     })
 }

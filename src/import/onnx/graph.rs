@@ -8,9 +8,9 @@ use super::node::Node;
 use super::ops::{self, Expansion};
 use super::{proto, tensor};
 use crate::error::{bail, ensure};
-use crate::import::constants::{Constants, Unknown};
+use crate::import::constants::{Constants, Origin, Unknown};
 use crate::ir::limits::{MAX_NESTING, MAX_OPERATIONS};
-use crate::ir::{Builder, NodeKind, Tensor, Value};
+use crate::ir::{Builder, NodeKind, Op, Tensor, Value};
 use crate::{Error, ErrorKind, Result};
 
 /// The newest version of the standard operators whose meanings are known.
@@ -62,8 +62,6 @@ pub(super) struct Context<'m> {
     file: Option<&'m Path>,
     functions: Functions<'m>,
     frame: Frame<'m>,
-    /// The given or default value of each input.
-    inputs: Vec<Option<Tensor>>,
     constants: Constants,
     /// Stored tensors already added, since a body may be expanded many times.
     weights: FxHashMap<*const proto::Tensor, Value>,
@@ -74,6 +72,7 @@ pub(super) struct Context<'m> {
 }
 
 impl<'m> Context<'m> {
+    /// `inputs` has the given or default value of each input.
     pub fn new(
         file: Option<&'m Path>,
         functions: Functions<'m>,
@@ -81,8 +80,8 @@ impl<'m> Context<'m> {
         opset: Option<i64>,
     ) -> Self {
         let frame = Frame { opset, scopes: Vec::new(), attributes: FxHashMap::default() };
-        let (constants, weights) = Default::default();
-        Self { file, functions, frame, inputs, constants, weights, depth: 0, expanded: 0, varies: false }
+        let (constants, weights) = (Constants::new(inputs), FxHashMap::default());
+        Self { file, functions, frame, constants, weights, depth: 0, expanded: 0, varies: false }
     }
 
     /// The outputs of `graph`, given its inputs. It sees the names of the graphs around it.
@@ -214,19 +213,18 @@ impl<'m> Context<'m> {
     /// `value`, as a leaf if it is a small constant.
     pub fn folded(&mut self, b: &mut Builder, value: Value) -> Result<Value> {
         let node = b.program().node(value);
-        let worth = !node.args.is_empty() && node.ty.elements() <= FOLDED_ELEMENTS;
+        let worth = !node.args.is_empty()
+            && node.ty.elements() <= FOLDED_ELEMENTS
+            && self.constants.origin(b.program(), value) == Origin::SmallConstants;
         worth.then(|| self.constant(b, value)).flatten().map_or(Ok(value), |tensor| b.weight(tensor))
     }
 
     /// The tensor of `value`, which decides a shape. The inputs that it depends on become fixed.
     pub fn decide(&mut self, b: &mut Builder, value: Value) -> Result<Tensor> {
         let mut used = Vec::new();
-        let outcome = self.constants.evaluate(b.program(), value, |number| {
-            used.push(number);
-            self.inputs[number].clone()
-        });
+        let outcome = self.constants.evaluate(b.program(), value, |number| used.push(number));
         for number in used {
-            b.inputs_mut()[number].fixed = self.inputs[number].clone();
+            b.inputs_mut()[number].fixed = self.constants.inputs[number].clone();
         }
         outcome.map_err(|unknown| match unknown {
             Unknown::Input(number) => Error::invalid(format!(
@@ -243,14 +241,13 @@ impl<'m> Context<'m> {
 
     /// Whether [`Self::decide`] could work `value` out. No input becomes fixed.
     pub fn is_decidable(&mut self, b: &Builder, value: Value) -> bool {
-        self.constant(b, value).is_some()
-            || Constants::default().evaluate(b.program(), value, |number| self.inputs[number].clone()).is_ok()
+        self.constants.origin(b.program(), value) < Origin::Open
     }
 }
 
 /// Names `value`, unless it is a literal, which unrelated nodes share.
 fn name(b: &mut Builder, value: Value, name: &str) {
-    if !matches!(b.program().node(value).kind, NodeKind::Op(crate::ir::Op::Literal(..))) {
+    if !matches!(b.program().node(value).kind, NodeKind::Op(Op::Literal(..))) {
         b.name(value, name);
     }
 }

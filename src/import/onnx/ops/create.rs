@@ -5,6 +5,9 @@ use crate::error::{bail, ensure};
 use crate::import::onnx::node::{self, Node};
 use crate::ir::{BinaryOp, Builder, DType, NodeKind, Op, Scalar, Tensor, Value};
 
+/// How many operations back an integer is followed to find what it is an offset from.
+const MAX_OFFSET_STEPS: usize = 64;
+
 /// The position along `axis` of `shape`, as a tensor that broadcasts to it.
 pub fn positions(b: &mut Builder, shape: &[usize], axis: usize) -> Result<Value> {
     let line = b.iota(shape[axis])?;
@@ -23,7 +26,7 @@ pub fn from_start(b: &mut Builder, index: Value, extent: usize) -> Result<Value>
 pub fn distance(b: &Builder, n: &mut Node, from: Value, to: Value) -> Result<Option<i64>> {
     let mut split = |mut value: Value| {
         let mut offset = 0i128;
-        loop {
+        for _ in 0..MAX_OFFSET_STEPS {
             let node = b.program().node(value);
             let single = |arg: &Value| b.program().node(*arg).ty.elements() == 1;
             let mut number = |at: usize| n.context.constant(b, node.args[at]).map(|tensor| tensor.at(0).to_int());
@@ -39,9 +42,10 @@ pub fn distance(b: &Builder, n: &mut Node, from: Value, to: Value) -> Result<Opt
                 NodeKind::Op(Op::Binary(BinaryOp::Sub)) => number(1).map(|by| (0, -by)),
                 _ => None,
             };
-            let Some((operand, by)) = step else { return (value, offset) };
+            let Some((operand, by)) = step else { break };
             (value, offset) = (node.args[operand], offset + by);
         }
+        (value, offset)
     };
     for ty in [b.ty(from)?, b.ty(to)?] {
         if !ty.dtype.is_int() || ty.elements() != 1 {
