@@ -11,7 +11,7 @@ use super::sharing::Fate;
 use super::timeline::{Event, Run, Time};
 use super::{
     Alias, BlockId, Buffer, BufferId, BufferKind, BufferRole, CfgBlock, Guard, Home, Launch, MemSpace, Obstacle,
-    Placement, Plan, ProgramCfgFabric, Refusal, Site, Step, StepId, Terminator, nest, traits,
+    Placement, Plan, ProgramCfgFabric, Refusal, Site, Step, StepId, Terminator, nest, routes, traits,
 };
 use crate::ir::{AliasForm, NodeKind, Value};
 use crate::kernel::Kernel;
@@ -46,7 +46,7 @@ impl Draft<'_> {
             buffer.alias_of = placement.alias.map(|alias| alias.donor);
         }
         let names = self.program.outputs.iter().map(|(name, _)| name.clone());
-        let plan = Plan {
+        let mut plan = Plan {
             version: Plan::FORMAT_VERSION,
             target: self.target.clone(),
             totals: self.totals,
@@ -59,6 +59,8 @@ impl Draft<'_> {
             kernels: kernels.into_iter().collect(),
             fabric: ProgramCfgFabric { n_params: self.program.inputs.len(), blocks },
         };
+        routes::add_patterns(&mut plan)?;
+        plan.verify().map_err(Error::internal)?;
         Ok(plan)
     }
 }

@@ -36,6 +36,7 @@ impl Plan {
             );
         }
         let plan: Self = serde_json::from_str(text).map_err(malformed)?;
+        plan.verify()?;
         Ok(plan)
     }
 }

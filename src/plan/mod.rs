@@ -6,6 +6,7 @@
 
 mod arena;
 mod buffer;
+mod cover;
 mod draft;
 mod fabric;
 mod finish;
@@ -13,9 +14,12 @@ mod json;
 pub(crate) mod nest;
 mod order;
 mod pattern;
+mod routes;
 mod sharing;
+pub(crate) mod tiles;
 mod timeline;
 mod traits;
+mod verify;
 
 use std::sync::Arc;
 

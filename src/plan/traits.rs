@@ -1,8 +1,7 @@
 //! What the planner asks of a kernel: which results may take an operand's memory, and what it moves.
 
-use super::nest::{array_with, is_scatter, items, loads, locals, loop_extents, written_at};
+use super::nest::{array_with, is_scatter, items, loads, locals, loop_extents, position, written_at};
 use crate::ir::index::{Index, Var};
-use crate::ir::row_major;
 use crate::kernel::{ArrayId, Instr, Kernel, Role, Stage, Target, Work};
 
 /// How many items run at once.
@@ -65,19 +64,15 @@ pub(super) fn may_overwrite(kernel: &Kernel, operand: usize, result: usize) -> b
     })
 }
 
-fn flat(kernel: &Kernel, array: ArrayId, at: &[Index]) -> Index {
-    Index::flatten(at, &row_major(&kernel.arrays[array].ty.shape))
-}
-
 fn at_written_position(kernel: &Kernel, stage: &Stage, array: ArrayId, at: &[Index]) -> bool {
-    flat(kernel, array, at) == flat(kernel, stage.target, &written_at(kernel, stage))
+    position(&kernel.arrays[array], at) == position(&kernel.arrays[stage.target], &written_at(kernel, stage))
 }
 
 /// Whether a load of `array` stays in the memory that the same item's region of `result` would have.
 fn within_region(kernel: &Kernel, array: ArrayId, at: &[Index], result: ArrayId) -> bool {
     let result = &kernel.arrays[result];
     let same_shape = kernel.arrays[array].ty.shape == result.ty.shape;
-    let at = if same_shape { at.to_vec() } else { flat(kernel, array, at).unflatten(&result.ty.shape) };
+    let at = if same_shape { at.to_vec() } else { position(&kernel.arrays[array], at).unflatten(&result.ty.shape) };
     at.into_iter().zip(&result.region).all(|(index, span)| {
         let (least, most) = index.plus(&span.origin, -1).bounds();
         span.origin.as_constant().is_some() || (least >= 0 && most < span.extent as i64)

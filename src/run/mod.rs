@@ -4,10 +4,12 @@
 
 mod cache;
 pub(crate) mod data;
+mod engine;
 mod executable;
 mod output;
 mod toolchain;
 
+pub use engine::PlanEngine;
 pub use executable::{Executable, Timed};
 pub use output::{OutputFolder, write_file};
 pub use toolchain::Toolchain;

@@ -1,0 +1,66 @@
+//! The `plan` engine: it runs a [`Plan`] as written, with no toolchain.
+//!
+//! It sees only the plan. Buffers lie at their planned offsets, work items run on threads, and a stage
+//! can touch only the tiles that its patterns name, so a wrong plan shows as an error or a wrong answer.
+
+mod confine;
+mod contract;
+mod controller;
+mod launch;
+mod memory;
+mod ops;
+mod row;
+mod stage;
+
+use std::path::Path;
+
+use crate::error::ensure;
+use crate::ir::{Input, Tensor};
+use crate::plan::Plan;
+use crate::{Error, Result};
+
+/// A verified plan and its weights, ready to run.
+#[derive(Clone, Debug)]
+pub struct PlanEngine {
+    plan: Plan,
+    weights: Vec<Tensor>,
+}
+
+impl PlanEngine {
+    /// Verifies `plan`, and checks that `weights` are the tensors that it was made for.
+    pub fn new(plan: Plan, weights: Vec<Tensor>) -> Result<Self> {
+        plan.verify()?;
+        Self::verified(plan, weights)
+    }
+
+    /// Reads `plan.json` and `weights.data` from the folder that the optimizer wrote.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let (plan_path, weights_path) = (folder.as_ref().join("plan.json"), folder.as_ref().join("weights.data"));
+        let text = std::fs::read_to_string(&plan_path).map_err(|cause| Error::io(&plan_path, &cause))?;
+        let plan = Plan::from_json(&text).map_err(|error| error.at(plan_path.display()))?;
+        let data = std::fs::read(&weights_path).map_err(|cause| Error::io(&weights_path, &cause))?;
+        let engine = super::data::read(data).and_then(|weights| Self::verified(plan, weights));
+        engine.map_err(|error| error.at(weights_path.display()))
+    }
+
+    fn verified(plan: Plan, weights: Vec<Tensor>) -> Result<Self> {
+        let wanted = plan.weights();
+        ensure!(wanted.len() == weights.len(), "the plan takes {} weights, not {}", wanted.len(), weights.len());
+        for (number, (ty, weight)) in wanted.iter().zip(&weights).enumerate() {
+            ensure!(weight.ty() == ty, "weight {number} is {}, but the plan takes {ty}", weight.ty());
+        }
+        Ok(Self { plan, weights })
+    }
+
+    /// The plan that it runs.
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The outputs for `inputs`, which are in the order of [`Plan::inputs`]. A donated input is
+    /// copied first, so the caller's tensor never changes.
+    pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        Input::check_all(self.plan.inputs(), inputs)?;
+        controller::run(&self.plan, &self.weights, inputs)
+    }
+}
