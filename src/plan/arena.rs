@@ -63,7 +63,7 @@ pub(super) fn allot(requests: &[Request]) -> (Vec<Grant>, usize) {
     outputs.sort_by_key(|&output| std::cmp::Reverse(size(output)));
     let mut lenders = BTreeMap::<usize, Gaps>::new();
     for &output in outputs.iter().take(MAX_LENDERS) {
-        lenders.entry(output).or_default().release(grants[output].offset, requests[output].need.bytes);
+        lenders.entry(output).or_default().release(grants[output].offset, size(output));
     }
     let mut shared = Gaps::default();
     let mut held = BTreeSet::<(Time, usize)>::new();
@@ -76,8 +76,15 @@ pub(super) fn allot(requests: &[Request]) -> (Vec<Grant>, usize) {
             gaps.release(grants[done].offset, size(done));
         }
         let mut willing = lenders.iter_mut().filter(|(lender, _)| *borrows && requests[**lender].need.from > need.to);
-        let borrowed =
-            willing.find_map(|(&lender, gaps)| Some(Grant { offset: gaps.take(bytes)?, lender: Some(lender) }));
+        let borrowed = willing.find_map(|(&lender, gaps)| {
+            let offset = gaps.take(bytes)?;
+            // The padding after an output is not the output's to lend.
+            if offset + need.bytes > grants[lender].offset + requests[lender].need.bytes {
+                gaps.release(offset, bytes);
+                return None;
+            }
+            Some(Grant { offset, lender: Some(lender) })
+        });
         grants[request] = borrowed.unwrap_or_else(|| {
             let offset = shared.take(bytes).unwrap_or_else(|| {
                 let offset = shared.take_ending_at(end).unwrap_or(end);

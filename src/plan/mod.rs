@@ -16,6 +16,8 @@ mod order;
 mod pattern;
 mod routes;
 mod sharing;
+#[cfg(test)]
+mod tests;
 pub(crate) mod tiles;
 mod timeline;
 mod traits;
