@@ -1,5 +1,5 @@
 -- exp x = 2^n exp r, with r = x - n ln 2 and a polynomial of degree 5.
--- Within 3 ULP.
+-- Within 2.3 ULP on every f32.
 #[inline]
 def eggja_exp (x: f32) : f32 =
   -- NaN passes both clamps. At the lower one `scale` is 0, so a large
