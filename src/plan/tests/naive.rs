@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::import::{LoadOptions, draw_inputs, text};
 use crate::ir::index::{Index, Var};
 use crate::ir::regions::{Function, Region};
-use crate::ir::{AliasForm, BinaryOp, IndexMap, Op, Program, TensorType};
+use crate::ir::{AliasForm, IndexMap, Op, Program, TensorType};
 use crate::kernel::{Array, Instr, Kernel, Role, Span, Stage, Target, Work};
 use crate::mismatch;
 use crate::plan::{Plan, build};
