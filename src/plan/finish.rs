@@ -211,24 +211,34 @@ impl Finisher<'_> {
     fn add_locals(&mut self, time: Time, run: &Run<'_>, workers: usize) -> Vec<BufferId> {
         let (kernel, here, first) = (&run.launch.kernel, self.here(), self.buffers.len());
         let owner = run.writes.first().map_or("", |&write| self.draft.line.tensor(write).name);
-        let (mut locals, mut bytes) = (Vec::<(usize, BufferId)>::new(), 0);
-        for number in nest::locals(kernel) {
+        // By array: its buffer, and where its memory is among one worker's.
+        let (mut ids, mut offsets, mut share) = (vec![None; kernel.arrays.len()], vec![0; kernel.arrays.len()], 0);
+        for (position, number) in nest::locals(kernel).enumerate() {
+            let array = &kernel.arrays[number];
+            (ids[number], offsets[number]) = (Some(BufferId(first + position * (1 + workers))), share);
+            if array.reuses.is_none() {
+                share += (array.capacity * array.ty.dtype.size()).next_multiple_of(ALIGNMENT);
+            }
+        }
+        for stage in &kernel.stages {
+            offsets[stage.target] = offsets[kernel.arrays[stage.target].reuses.unwrap_or(stage.target)];
+        }
+        for (position, number) in nest::locals(kernel).enumerate() {
             let (array, id) = (&kernel.arrays[number], BufferId(self.buffers.len()));
             let shape: Vec<usize> = array.region.iter().map(|span| span.extent).collect();
             let tile: Vec<usize> = shape.iter().map(|&extent| extent.max(1)).collect();
             let kind = BufferKind { role: BufferRole::Local, shape, elements: array.capacity };
-            let (name, dtype) = (format!("{owner}.local{}", locals.len()), array.ty.dtype);
+            let (name, dtype) = (format!("{owner}.local{position}"), array.ty.dtype);
             let local =
                 Buffer { id, name, kind, dtype, space: MemSpace::Local, site: None, origin: None, alias_of: None };
-            let reused = locals.iter().find(|&&(earlier, _)| Some(earlier) == array.reuses).map(|&(_, id)| id);
+            let reused = array.reuses.and_then(|reused| ids[reused]);
             self.buffers.push(local.clone());
             self.placements.push(Placement { tile: tile.clone(), ..Placement::new(Home::Instances, 0, here) });
             self.make(id);
             for worker in 0..workers {
                 let instance = BufferId(id.0 + 1 + worker);
                 let donor = reused.map(|reused| BufferId(reused.0 + 1 + worker));
-                let offset = donor.map_or(bytes, |donor| self.placements[donor.0].offset);
-                bytes += if donor.is_some() { 0 } else { local.bytes().next_multiple_of(ALIGNMENT) };
+                let offset = worker * share + offsets[number];
                 let alias = donor.map(|donor| Alias { form: AliasForm::Overwrite, donor, offset: 0 });
                 self.buffers.push(Buffer { id: instance, site: Some(Site(worker)), origin: Some(id), ..local.clone() });
                 self.placements.push(Placement {
@@ -238,10 +248,10 @@ impl Finisher<'_> {
                 });
                 self.make(instance);
             }
-            locals.push((number, id));
         }
-        self.locals.extend((bytes > 0).then_some((Need { bytes, from: time, to: time }, first..self.buffers.len())));
-        locals.into_iter().map(|(_, id)| id).collect()
+        let need = Need { bytes: workers * share, from: time, to: time };
+        self.locals.extend((share > 0).then_some((need, first..self.buffers.len())));
+        ids.into_iter().flatten().collect()
     }
 
     /// Gives every store and local its place in the arena, and returns the arena's size.

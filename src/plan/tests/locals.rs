@@ -25,7 +25,7 @@ pub fn stencil() -> (Program, Plan) {
     };
     let (own, halo) = (Span { origin: start.clone(), extent: 8 }, Span { origin: start.clone().offset(-1), extent: 9 });
     let mut arrays: Vec<Array> = (0..3).map(|operand| array(Role::Read(operand), Vec::new(), None)).collect();
-    arrays.extend([None, Some(3)].map(|reuses| array(Role::Local, vec![halo.clone()], reuses)));
+    arrays.extend([Some(4), None].map(|reuses| array(Role::Local, vec![halo.clone()], reuses)));
     arrays.extend([0, 1].map(|result| array(Role::Write(result), vec![own.clone()], None)));
     let at = |span: &Span| span.origin.clone().plus(&Index::var(Var::Loop(0), span.extent), 1);
     let load = |array, at| Instr::Load { array, at: vec![at] };
@@ -37,11 +37,11 @@ pub fn stencil() -> (Program, Plan) {
         lane: None,
     };
     let stages = vec![
-        stage(3, vec![load(0, at(&halo)), Instr::Unary(UnaryOp::Neg, 0)]),
-        stage(4, vec![load(3, at(&halo)), Instr::Unary(UnaryOp::Abs, 0)]),
+        stage(4, vec![load(0, at(&halo)), Instr::Unary(UnaryOp::Neg, 0)]),
+        stage(3, vec![load(4, at(&halo)), Instr::Unary(UnaryOp::Abs, 0)]),
         stage(
             5,
-            vec![load(1, at(&own)), load(4, at(&own).offset(-1).clamped(0, 29)), Instr::Binary(BinaryOp::Add, 0, 1)],
+            vec![load(1, at(&own)), load(3, at(&own).offset(-1).clamped(0, 29)), Instr::Binary(BinaryOp::Add, 0, 1)],
         ),
         stage(6, vec![load(2, at(&own)), Instr::Unary(UnaryOp::Neg, 0)]),
     ];
