@@ -26,6 +26,8 @@ mod futhark;
 
 pub mod run;
 
+pub mod authoring;
+
 pub use error::{Error, ErrorKind, Result};
 pub use eval::mismatch;
 pub use futhark::{FutharkExtConfig, FutharkVersion};

@@ -84,7 +84,8 @@ impl KernelFeatures {
         }
         if gpu {
             // Futhark spreads a thread's folds over threads too.
-            let widest = stages.iter().map(|stage| kernel.loop_extents(stage).iter().product::<usize>()).max().unwrap_or(1);
+            let widest =
+                stages.iter().map(|stage| kernel.loop_extents(stage).iter().product::<usize>()).max().unwrap_or(1);
             features.parallelism = (items as f64 * widest as f64).clamp(1.0, workers as f64);
         }
         features.count_traffic(kernel, stages, machine, items.min(workers) as f64);
@@ -98,7 +99,8 @@ impl KernelFeatures {
         let points: f64 = extents.iter().map(|&extent| extent as f64).product();
         let width = machine.lanes(DType::F32) as f64;
         if let (&Work::Contract { vectors, rows, columns, .. }, Some(lane)) = (&stage.work, stage.lane) {
-            let is_row = |&axis: &usize| !stage.body[vectors].indices().iter().any(|index| index.uses(Var::Loop(axis as u32)));
+            let is_row =
+                |&axis: &usize| !stage.body[vectors].indices().iter().any(|index| index.uses(Var::Loop(axis as u32)));
             let height: usize = (0..target.region.len()).filter(is_row).map(|axis| extents[axis]).product();
             let depth = stage.folded.iter().product::<usize>() as f64;
             let batches = points / depth / (height * extents[lane]) as f64;
@@ -124,7 +126,13 @@ impl KernelFeatures {
             self.count_run(kernel, &nest.whole, machine, outer, combine);
         } else {
             for run in nest.whole.split() {
-                self.count_run(kernel, &run, machine, outer * run.repeats as f64, combine + 2.0 + f64::from(accumulates));
+                self.count_run(
+                    kernel,
+                    &run,
+                    machine,
+                    outer * run.repeats as f64,
+                    combine + 2.0 + f64::from(accumulates),
+                );
             }
         }
     }
@@ -135,7 +143,9 @@ impl KernelFeatures {
         let (varies, dtypes) = (varying(&run.body, |other| Some(other) == var), kernel.dtypes(&run.body));
         // Moving an element on its own costs scalar work, but leaves the rest of the loop vectorized.
         let access = |address: &Index| match var.and_then(|var| address.stride(var)) {
-            _ if address.any_var(&mut |other| matches!(other, Var::Data(instr) if varies[instr as usize])) => (0.0, 3.0),
+            _ if address.any_var(&mut |other| matches!(other, Var::Data(instr) if varies[instr as usize])) => {
+                (0.0, 3.0)
+            }
             Some(-1..=1) => (0.0, 0.0),
             Some(2..=4) => (4.0, 0.0),
             Some(_) => (0.0, 2.5),
@@ -154,7 +164,10 @@ impl KernelFeatures {
                 _ => 1.0,
             };
             if !varies[number] {
-                hoisted += weight + instr.indices().iter().map(|index| index.terms.len() + 3 * index.complexity()).sum::<usize>() as f64 / 2.0;
+                hoisted += weight
+                    + instr.indices().iter().map(|index| index.terms.len() + 3 * index.complexity()).sum::<usize>()
+                        as f64
+                        / 2.0;
                 continue;
             }
             lanes += weight;
@@ -172,7 +185,8 @@ impl KernelFeatures {
         let rest = if vectorizes { extent % (machine.lanes(widest) / 2).max(1) } else { extent };
         let vectorized = (extent - rest).next_multiple_of(machine.lanes(widest)) as f64;
         self.vector_ops += entries * vectorized * lanes * (widest.size() / 4) as f64;
-        self.scalar_ops += entries * (hoisted + rest as f64 * lanes + extent as f64 * singly + if extent > 1 { LOOP_SETUP } else { 0.0 });
+        self.scalar_ops += entries
+            * (hoisted + rest as f64 * lanes + extent as f64 * singly + if extent > 1 { LOOP_SETUP } else { 0.0 });
     }
 
     fn count_traffic(&mut self, kernel: &Kernel, stages: &[Stage], machine: &Machine, workers: f64) {
@@ -189,10 +203,13 @@ impl KernelFeatures {
         }
         let touched = |number: usize| {
             let array = &kernel.arrays[number];
-            footprint(&array.ty.shape, readings[number].iter().copied()).min(points[number]) * array.ty.dtype.size() as f64
+            footprint(&array.ty.shape, readings[number].iter().copied()).min(points[number])
+                * array.ty.dtype.size() as f64
         };
-        let operands: Vec<(usize, f64)> =
-            (0..kernel.arrays.len()).filter(|&number| matches!(kernel.arrays[number].role, Role::Read(_))).map(|number| (number, touched(number))).collect();
+        let operands: Vec<(usize, f64)> = (0..kernel.arrays.len())
+            .filter(|&number| matches!(kernel.arrays[number].role, Role::Read(_)))
+            .map(|number| (number, touched(number)))
+            .collect();
         let scattered = stages.first().filter(|stage| matches!(stage.work, Work::Scatter { .. }));
         let mut staged = 0.0;
         for (_, result) in kernel.results() {
@@ -200,7 +217,10 @@ impl KernelFeatures {
             self.bytes_written += (elements * result.ty.dtype.size()) as f64;
             staged += (result.extents().iter().product::<usize>().min(elements) * result.ty.dtype.size()) as f64;
         }
-        self.bytes_read = operands.iter().map(|&(number, each)| (each * self.items).min(kernel.arrays[number].ty.bytes() as f64)).sum();
+        self.bytes_read = operands
+            .iter()
+            .map(|&(number, each)| (each * self.items).min(kernel.arrays[number].ty.bytes() as f64))
+            .sum();
         let cold = level(self.bytes_read + self.bytes_written).max(1);
         let own = self.local_bytes + staged;
         let warm = level(own + operands.iter().map(|operand| operand.1).sum::<f64>());
@@ -218,9 +238,12 @@ impl KernelFeatures {
             return;
         }
         // An item clears its memory, fills it and reads it; a result's tile is then copied out.
-        let visits = |number: usize| (1 + stages.iter().filter(|stage| stage.loads().any(|load| load.0 == number)).count()) as f64;
+        let visits = |number: usize| {
+            (1 + stages.iter().filter(|stage| stage.loads().any(|load| load.0 == number)).count()) as f64
+        };
         let locals = kernel.arrays.iter().enumerate().filter(|(_, array)| array.role == Role::Local);
-        let passes: f64 = locals.map(|(number, array)| (array.capacity * array.ty.dtype.size()) as f64 * visits(number)).sum();
+        let passes: f64 =
+            locals.map(|(number, array)| (array.capacity * array.ty.dtype.size()) as f64 * visits(number)).sum();
         let spilled = ((own - l1 / 2.0) / l1).clamp(0.0, 1.0);
         let beyond = ((own - l2 / 2.0) / l2).clamp(0.0, 1.0);
         let moved = self.items * spilled * (passes + self.local_bytes + 3.0 * staged);
@@ -253,7 +276,9 @@ fn has_vector_form(instr: &Instr, dtype: DType) -> bool {
     use UnaryOp::{Cos, Erf, Exp, Log, Sin, Sqrt, Tanh};
     match *instr {
         Instr::Check { .. } | Instr::Binary(BinaryOp::Rem, ..) => false,
-        Instr::Unary(Sqrt | Exp | Log | Tanh | Erf | Sin | Cos, _) | Instr::Binary(BinaryOp::Pow, ..) => dtype == DType::F32,
+        Instr::Unary(Sqrt | Exp | Log | Tanh | Erf | Sin | Cos, _) | Instr::Binary(BinaryOp::Pow, ..) => {
+            dtype == DType::F32
+        }
         Instr::Unary(op, _) => unary_weight(op) <= 2.0,
         Instr::Binary(BinaryOp::Div, ..) => dtype.is_float(),
         _ => true,

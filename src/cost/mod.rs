@@ -68,7 +68,11 @@ impl std::fmt::Debug for dyn CostModel {
 pub(crate) fn checked_cost(model: &dyn CostModel, features: &KernelFeatures, target: &Target) -> Result<f64> {
     let cost = model.cost(&KernelInfo { features, target });
     if !(cost.is_finite() && cost >= 0.0) {
-        bail!(Invalid, "cost model `{}` gave a kernel the cost {cost}; costs must be finite and not negative", model.name());
+        bail!(
+            Invalid,
+            "cost model `{}` gave a kernel the cost {cost}; costs must be finite and not negative",
+            model.name()
+        );
     }
     Ok(cost)
 }

@@ -30,14 +30,30 @@ pub struct Roofline {
 impl Roofline {
     /// A typical data-centre GPU, from its data sheet; not calibrated.
     pub fn gpu() -> Self {
-        Self { launch: 4000.0, fork: 0.0, tile_op: 0.0, vector_op: 1.0, scalar_op: 1.0, byte: [2.0, 4.0, 10.0], overlap: 0.8 }
+        Self {
+            launch: 4000.0,
+            fork: 0.0,
+            tile_op: 0.0,
+            vector_op: 1.0,
+            scalar_op: 1.0,
+            byte: [2.0, 4.0, 10.0],
+            overlap: 0.8,
+        }
     }
 }
 
 /// A CPU core.
 impl Default for Roofline {
     fn default() -> Self {
-        Self { launch: 300.0, fork: 25_000.0, tile_op: 0.0175, vector_op: 0.011, scalar_op: 0.14, byte: [0.012, 0.028, 0.06], overlap: 0.3 }
+        Self {
+            launch: 300.0,
+            fork: 25_000.0,
+            tile_op: 0.0175,
+            vector_op: 0.011,
+            scalar_op: 0.14,
+            byte: [0.012, 0.028, 0.06],
+            overlap: 0.3,
+        }
     }
 }
 

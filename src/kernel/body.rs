@@ -68,7 +68,9 @@ impl Work {
 impl Stage {
     /// Each load's array and coordinates.
     pub fn loads(&self) -> impl Iterator<Item = (ArrayId, &[Index])> {
-        self.body.iter().filter_map(|instr| if let Instr::Load { array, at } = instr { Some((*array, &at[..])) } else { None })
+        self.body
+            .iter()
+            .filter_map(|instr| if let Instr::Load { array, at } = instr { Some((*array, &at[..])) } else { None })
     }
 
     /// Replaces loop counters throughout the body.

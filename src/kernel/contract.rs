@@ -18,11 +18,10 @@ impl Product {
     pub fn of(kernel: &Kernel, stage: &Stage) -> Option<Self> {
         let float = matches!(kernel.arrays[stage.target].ty.dtype, DType::F32 | DType::F64);
         match (&stage.work, &stage.body[..]) {
-            (Work::Reduce(ReduceOp::Sum, 2), [Instr::Load { .. }, Instr::Load { .. }, Instr::Binary(BinaryOp::Mul, a, b)])
-                if float && a != b =>
-            {
-                Some(Self([*a, *b]))
-            }
+            (
+                Work::Reduce(ReduceOp::Sum, 2),
+                [Instr::Load { .. }, Instr::Load { .. }, Instr::Binary(BinaryOp::Mul, a, b)],
+            ) if float && a != b => Some(Self([*a, *b])),
             _ => None,
         }
     }
@@ -41,11 +40,19 @@ struct Form {
 }
 
 /// Makes `stage` a tiled contraction if that beats a plain reduction, adding any packing stages.
-pub(super) fn tile(kernel: &mut Kernel, stage: &mut Stage, product: Product, machine: &Machine, preferred: Option<usize>) -> bool {
+pub(super) fn tile(
+    kernel: &mut Kernel,
+    stage: &mut Stage,
+    product: Product,
+    machine: &Machine,
+    preferred: Option<usize>,
+) -> bool {
     let rank = kernel.arrays[stage.target].region.len();
     let form = |lane: usize| form(kernel, stage, product, machine, lane);
     let cheapest = || (0..rank).rev().filter_map(form).min_by(|a, b| a.cost.total_cmp(&b.cost));
-    let Some(form) = preferred.and_then(form).or_else(cheapest).filter(|form| form.cost < untiled_cost(kernel, stage, machine)) else {
+    let Some(form) =
+        preferred.and_then(form).or_else(cheapest).filter(|form| form.cost < untiled_cost(kernel, stage, machine))
+    else {
         return false;
     };
     if form.pack {
@@ -55,14 +62,16 @@ pub(super) fn tile(kernel: &mut Kernel, stage: &mut Stage, product: Product, mac
         pack(kernel, stage, form.scalars, None, machine);
     }
     // The last vector of a row may reach past the row's end.
-    let mut read = stage.loads().nth(form.vectors).map(|(array, _)| array).filter(|&a| kernel.arrays[a].role == Role::Local);
+    let mut read =
+        stage.loads().nth(form.vectors).map(|(array, _)| array).filter(|&a| kernel.arrays[a].role == Role::Local);
     let ragged = !kernel.arrays[stage.target].region[form.lane].extent.is_multiple_of(form.columns);
     while let Some(array) = read.filter(|_| ragged) {
         kernel.arrays[array].capacity += form.columns;
         read = kernel.arrays[array].reuses;
     }
     stage.body.truncate(2);
-    stage.work = Work::Contract { scalars: form.scalars, vectors: form.vectors, rows: form.rows, columns: form.columns };
+    stage.work =
+        Work::Contract { scalars: form.scalars, vectors: form.vectors, rows: form.rows, columns: form.columns };
     stage.lane = Some(form.lane);
     true
 }
@@ -87,7 +96,8 @@ pub(crate) fn by_panels(address: &Index, lane: usize, extent: usize, columns: us
 fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Machine, lane: usize) -> Option<Form> {
     let target = &kernel.arrays[stage.target];
     let (span, size) = (&target.region[lane], target.ty.shape[lane]);
-    let uses = |load: InstrId, axis: usize| stage.body[load].indices().iter().any(|index| index.uses(Var::Loop(axis as u32)));
+    let uses =
+        |load: InstrId, axis: usize| stage.body[load].indices().iter().any(|index| index.uses(Var::Loop(axis as u32)));
     let (scalars, vectors) = match (uses(a, lane), uses(b, lane)) {
         (false, true) => (a, b),
         (true, false) => (b, a),
@@ -98,7 +108,8 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
     }
     let width = machine.lanes(target.ty.dtype);
     let columns = if span.extent <= width { width } else { 2 * width };
-    let height: usize = (0..target.region.len()).filter(|&axis| !uses(vectors, axis)).map(|axis| target.region[axis].extent).product();
+    let height: usize =
+        (0..target.region.len()).filter(|&axis| !uses(vectors, axis)).map(|axis| target.region[axis].extent).product();
     let time = |rows: usize| height.div_ceil(rows) as f64 * step_time(rows, columns / width);
     let tallest = if columns == width { 8 } else { machine.tallest_tile() };
     let rows = (1..=tallest.min(height)).rev().min_by(|&a, &b| time(a).total_cmp(&time(b)))?;
@@ -115,7 +126,13 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
         || panelled.bounds().1 < source.ty.elements() as i64;
     let pack = !(contiguous && padded && !matches!(source.role, Role::Write(_)));
     let waste = span.extent.next_multiple_of(columns) as f64 / span.extent as f64;
-    let packing = if !pack { 0.0 } else if contiguous { 2.0 } else { 1.5 * width as f64 };
+    let packing = if !pack {
+        0.0
+    } else if contiguous {
+        2.0
+    } else {
+        1.5 * width as f64
+    };
     let cost = (time(rows) / (columns / width) as f64 * waste + packing) / height as f64;
     Some(Form { lane, scalars, vectors, rows, columns, pack, cost })
 }
@@ -139,14 +156,16 @@ fn untiled_cost(kernel: &Kernel, stage: &Stage, machine: &Machine) -> f64 {
     let Some(lane) = lanes::cheapest_lane(kernel, stage, machine) else { return 3.0 * width };
     let contiguous = |load| matches!(address(kernel, stage, load).stride(Var::Loop(lane as u32)), Some(0 | 1));
     let setup = if lane < kernel.arrays[stage.target].region.len() { 8.0 } else { 40.0 };
-    (if contiguous(0) && contiguous(1) { 3.5 } else { 2.0 * width }) + setup * width / kernel.loop_extents(stage)[lane] as f64
+    (if contiguous(0) && contiguous(1) { 3.5 } else { 2.0 * width })
+        + setup * width / kernel.loop_extents(stage)[lane] as f64
 }
 
 /// Copies what `load` reads into a new local, with one axis for each loop that it uses.
 fn pack(kernel: &mut Kernel, stage: &mut Stage, load: InstrId, lane: Option<usize>, machine: &Machine) {
     let target = &kernel.arrays[stage.target];
     let whole = stage.folded.iter().map(|&extent| (Span { origin: Index::default(), extent }, extent));
-    let loops: Vec<(Span, usize)> = target.region.iter().cloned().zip(target.ty.shape.iter().copied()).chain(whole).collect();
+    let loops: Vec<(Span, usize)> =
+        target.region.iter().cloned().zip(target.ty.shape.iter().copied()).chain(whole).collect();
     // An axis of one element has no counter, but its item may lie outside the array and must not be read.
     let used = |&number: &usize| {
         let (span, size) = &loops[number];
@@ -156,9 +175,16 @@ fn pack(kernel: &mut Kernel, stage: &mut Stage, load: InstrId, lane: Option<usiz
     let kept: Vec<usize> = (0..loops.len()).filter(used).collect();
     let (region, shape): (Vec<Span>, _) = kept.iter().map(|&number| loops[number].clone()).unzip();
     let counter = |number: usize, extent| Index::var(Var::Loop(number as u32), extent);
-    let at = kept.iter().zip(&region).map(|(&number, span)| counter(number, span.extent).plus(&span.origin, 1)).collect();
+    let at =
+        kept.iter().zip(&region).map(|(&number, span)| counter(number, span.extent).plus(&span.origin, 1)).collect();
     let axis_of = |number: usize| kept.iter().position(|&other| other == number);
-    let renamed = |var| if let Var::Loop(number) = var { axis_of(number as usize).map(|axis| counter(axis, region[axis].extent)) } else { None };
+    let renamed = |var| {
+        if let Var::Loop(number) = var {
+            axis_of(number as usize).map(|axis| counter(axis, region[axis].extent))
+        } else {
+            None
+        }
+    };
     let body = vec![stage.body[load].map_indices(|index| index.substitute(&renamed))];
     let ty = TensorType { dtype: target.ty.dtype, shape };
     let array = kernel.arrays.len();

@@ -46,8 +46,12 @@ struct Drafter<'a> {
 /// A value is made a local when recomputing it would waste more than `tolerance` operations per
 /// element. With none, only folds are locals, and contractions are plain sums.
 pub(super) fn draft(cone: &Cone, tolerance: Option<f64>) -> Option<Kernel> {
-    let mut drafter =
-        Drafter { cone, arrays: Vec::new(), stages: Vec::new(), readings: cone.nodes.iter().map(|_| Vec::new()).collect() };
+    let mut drafter = Drafter {
+        cone,
+        arrays: Vec::new(),
+        stages: Vec::new(),
+        readings: cone.nodes.iter().map(|_| Vec::new()).collect(),
+    };
     let mut homes = vec![0; cone.nodes.len()];
     for (node, home) in cone.nodes.iter().zip(&mut homes) {
         if let ConeOp::Load(layout) = &node.op {
@@ -121,7 +125,11 @@ impl Drafter<'_> {
     /// Opens a stage, whose work is set later.
     fn stage(&mut self, target: ArrayId, folded: Vec<usize>) -> usize {
         let points = self.arrays[target].ty.elements() as f64 * folded.iter().product::<usize>() as f64;
-        self.stages.push((Stage { target, folded, body: Vec::new(), work: Work::Map(0), lane: None }, Vec::new(), points));
+        self.stages.push((
+            Stage { target, folded, body: Vec::new(), work: Work::Map(0), lane: None },
+            Vec::new(),
+            points,
+        ));
         self.stages.len() - 1
     }
 
@@ -179,7 +187,8 @@ impl Drafter<'_> {
         });
         let mut value = self.read(source, stage, at, false);
         if let Some(inside @ Instr::Inside { .. }) = filler {
-            let (inside, zero) = (self.push(stage, inside), self.push(stage, Instr::Const(Scalar::from_int(ty.dtype, 0))));
+            let (inside, zero) =
+                (self.push(stage, inside), self.push(stage, Instr::Const(Scalar::from_int(ty.dtype, 0))));
             value = self.push(stage, Instr::Select(inside, value, zero));
         }
         self.stages[stage].0.work = Work::Map(value);
@@ -201,7 +210,8 @@ impl Drafter<'_> {
         let looped = has_loop(op, || self.cone.nodes[own.args[0]].ty.elements(), own.ty.elements());
         let movable = !matches!(op, Op::View(_));
         let needed = looped || (movable && readings.iter().any(|reading| reading.from_memory));
-        let repeats = readings.iter().map(|reading| self.stages[reading.stage].2).sum::<f64>() / own.ty.elements() as f64;
+        let repeats =
+            readings.iter().map(|reading| self.stages[reading.stage].2).sum::<f64>() / own.ty.elements() as f64;
         let worthwhile = tolerance.is_some_and(|tolerance| {
             (repeats - 1.0) * (weight - 1.0) > tolerance || readings.len() > MAX_INLINE_READINGS
         });
@@ -274,7 +284,12 @@ impl Drafter<'_> {
             Op::Select => Instr::Select(same(0), same(1), same(2)),
             Op::Cast(to) => Instr::Cast(*to, same(0)),
             Op::View(map) => {
-                return Some(Pending::Same(self.read(args[0], stage, map.coordinates(at, shape(0)), reading.from_memory)));
+                return Some(Pending::Same(self.read(
+                    args[0],
+                    stage,
+                    map.coordinates(at, shape(0)),
+                    reading.from_memory,
+                )));
             }
             Op::Pad(padding) => {
                 let starts: Vec<usize> = padding.edges.iter().map(|edge| edge.0).collect();
@@ -284,13 +299,21 @@ impl Drafter<'_> {
             Op::Concat(axis) => {
                 let first = vec![0; at.len()];
                 let mut second = within(at, &first, shape(1));
-                second[*axis] = at[*axis].clone().offset(-(shape(0)[*axis] as i64)).clamped(0, shape(1)[*axis] as i64 - 1);
-                return Some(self.part(args[0], stage, at, &first, |drafter| drafter.read(args[1], stage, second, false)));
+                second[*axis] =
+                    at[*axis].clone().offset(-(shape(0)[*axis] as i64)).clamped(0, shape(1)[*axis] as i64 - 1);
+                return Some(
+                    self.part(args[0], stage, at, &first, |drafter| drafter.read(args[1], stage, second, false)),
+                );
             }
             Op::Gather(axis) => {
                 let end = axis + shape(1).len();
                 let row = self.checked(args[1], stage, at[*axis..end].to_vec(), shape(0)[*axis]);
-                return Some(Pending::Same(self.read(args[0], stage, [&at[..*axis], &[row], &at[end..]].concat(), false)));
+                return Some(Pending::Same(self.read(
+                    args[0],
+                    stage,
+                    [&at[..*axis], &[row], &at[end..]].concat(),
+                    false,
+                )));
             }
             Op::Reduce(op, axes) => {
                 let folded: Vec<usize> = axes.iter().map(|&axis| shape(0)[axis]).collect();
@@ -324,12 +347,15 @@ impl Drafter<'_> {
                 Instr::Const(_) => return Pending::Same(otherwise(self)),
                 test => {
                     let test = self.push(stage, test);
-                    condition = Some(condition.map_or(test, |so_far| self.push(stage, Instr::Binary(BinaryOp::And, so_far, test))));
+                    condition = Some(
+                        condition.map_or(test, |so_far| self.push(stage, Instr::Binary(BinaryOp::And, so_far, test))),
+                    );
                 }
             }
         }
         let value = self.read(node, stage, within(at, starts, shape), false);
-        condition.map_or(Pending::Same(value), |condition| Pending::Set(Instr::Select(condition, value, otherwise(self))))
+        condition
+            .map_or(Pending::Same(value), |condition| Pending::Set(Instr::Select(condition, value, otherwise(self))))
     }
 }
 

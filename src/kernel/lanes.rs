@@ -22,7 +22,8 @@ pub(super) fn assign(kernel: &mut Kernel, machine: &Machine, axis: Option<usize>
         let preferred = preferred[stage.target].filter(|&lane| extents[lane] >= machine.vectorize_threshold);
         if !machine.target.backend.is_gpu() && !matches!(stage.work, Work::Scatter { .. } | Work::ArgReduce { .. }) {
             split_folds(kernel, &mut stage);
-            let tiled = Product::of(kernel, &stage).is_some_and(|product| contract::tile(kernel, &mut stage, product, machine, preferred));
+            let tiled = Product::of(kernel, &stage)
+                .is_some_and(|product| contract::tile(kernel, &mut stage, product, machine, preferred));
             if !tiled {
                 stage.lane = preferred.or_else(|| cheapest_lane(kernel, &stage, machine));
             }
@@ -54,7 +55,8 @@ fn split_folds(kernel: &Kernel, stage: &mut Stage) {
     let mut fold = 0;
     while fold < stage.folded.len() && matches!(stage.work, Work::Reduce(..)) {
         let var = Var::Loop((rank + fold) as u32);
-        let divisor = stage.loads().find_map(|(array, at)| super::nest::divisor(&kernel.arrays[array].address(at), var));
+        let divisor =
+            stage.loads().find_map(|(array, at)| super::nest::divisor(&kernel.arrays[array].address(at), var));
         match divisor.filter(|&by| by < stage.folded[fold] && stage.folded[fold].is_multiple_of(by)) {
             Some(by) => {
                 stage.folded[fold] /= by;
@@ -80,8 +82,12 @@ pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -
         let var = Var::Loop(lane as u32);
         // An axis that continues this one in memory lengthens its loop.
         let continues = |outer: &usize| {
-            let next = |address: &Index| Some(address.stride(Var::Loop(*outer as u32))? == address.stride(var)? * extents[lane] as i64);
-            lane < target.region.len() && extents[*outer] > 1 && addresses.iter().all(|address| next(address) == Some(true))
+            let next = |address: &Index| {
+                Some(address.stride(Var::Loop(*outer as u32))? == address.stride(var)? * extents[lane] as i64)
+            };
+            lane < target.region.len()
+                && extents[*outer] > 1
+                && addresses.iter().all(|address| next(address) == Some(true))
         };
         let length = (extents[lane] * (0..lane).find(continues).map_or(1, |outer| extents[outer])) as f64;
         let access = |address: &Index| match address.stride(var).or_else(|| super::nest::stride_in_runs(address, var)) {
@@ -97,7 +103,12 @@ pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -
         Work::Scan { axis, .. } if axis == lane => false,
         _ => extents[lane] >= if lane < target.region.len() { 2 } else { machine.vectorize_threshold.max(2) },
     };
-    (0..extents.len()).rev().filter(allowed).map(|lane| (cost(lane), lane)).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, lane)| lane)
+    (0..extents.len())
+        .rev()
+        .filter(allowed)
+        .map(|lane| (cost(lane), lane))
+        .min_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, lane)| lane)
 }
 
 /// Puts the lane's axis of the stage's local innermost.
@@ -132,7 +143,8 @@ fn reuse(kernel: &mut Kernel, stage: &Stage, dies: impl Fn(ArrayId) -> bool) {
             && stage.lane.is_none_or(|lane| donor.strides[lane] == 1)
             && stage.loads().all(|(other, at)| other != array || at == own)
     };
-    let donors = stage.body.iter().filter_map(|instr| if let Instr::Load { array, .. } = instr { Some(*array) } else { None });
+    let donors =
+        stage.body.iter().filter_map(|instr| if let Instr::Load { array, .. } = instr { Some(*array) } else { None });
     if let Some(donor) = matches!(stage.work, Work::Map(_)).then(|| donors.into_iter().find(fits)).flatten() {
         let (strides, capacity) = (kernel.arrays[donor].strides.clone(), kernel.arrays[donor].capacity);
         let target = &mut kernel.arrays[stage.target];

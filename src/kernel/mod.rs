@@ -20,8 +20,8 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use cone::{Cone, ConeNode, ConeOp};
 pub(crate) use schedule::{Drafts, Machine, Schedule};
-pub(crate) use tile::footprint;
 pub use target::{Backend, Target};
+pub(crate) use tile::footprint;
 
 use crate::ir::index::Index;
 use crate::ir::{BinaryOp, DType, ReduceOp, Scalar, TensorType, UnaryOp};

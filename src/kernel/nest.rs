@@ -60,7 +60,11 @@ impl Nest {
         for (number, extent) in kernel.loop_extents(stage).into_iter().enumerate() {
             let span = (number < rank).then(|| (&target.region[number], target.ty.shape[number]));
             let clip = span.filter(|(span, size)| span.clipped(*size) != (false, false));
-            let own = Loop { var: Var::Loop(number as u32), extent, clip: clip.map(|(span, size)| (span.origin.clone(), size)) };
+            let own = Loop {
+                var: Var::Loop(number as u32),
+                extent,
+                clip: clip.map(|(span, size)| (span.origin.clone(), size)),
+            };
             match number {
                 _ if Some(number) == stage.lane => whole.lane = Some(own),
                 _ if extent == 1 && own.clip.is_none() => {}
@@ -114,7 +118,8 @@ impl Run {
     pub fn split(&self) -> Vec<Self> {
         let Some(Loop { var, extent, clip: None }) = self.lane else { return vec![self.clone()] };
         let part = |repeats: usize, start: usize, extent: usize| {
-            let counter = Index::var(var, extent).plus(&Index::var(REPEAT, repeats), extent as i64).offset(start as i64);
+            let counter =
+                Index::var(var, extent).plus(&Index::var(REPEAT, repeats), extent as i64).offset(start as i64);
             self.with(repeats, Loop { var, extent, clip: None }, &|other| (other == var).then(|| counter.clone()))
         };
         let mut cuts = vec![0, extent as i64];

@@ -62,7 +62,9 @@ impl Drafts {
         lanes::assign(&mut kernel, machine, schedule.lane);
         // A GPU thread keeps scalars only; a scan, which is parallel there, is its kernel's one local.
         let locals = || kernel.arrays.iter().filter(|array| array.role == Role::Local);
-        let fits = !machine.target.backend.is_gpu() || locals().all(|array| array.capacity == 1) || kernel.lone_scan().is_some();
+        let fits = !machine.target.backend.is_gpu()
+            || locals().all(|array| array.capacity == 1)
+            || kernel.lone_scan().is_some();
         fits.then_some(kernel)
     }
 
@@ -71,7 +73,8 @@ impl Drafts {
         let mut families = Vec::new();
         for (number, kernel) in self.kernels.iter().enumerate() {
             let mut family = |tiles: Vec<Vec<usize>>, lane: Option<usize>| {
-                let mut schedules: Vec<Schedule> = tiles.into_iter().map(|tile| Schedule { draft: number, tile, lane }).collect();
+                let mut schedules: Vec<Schedule> =
+                    tiles.into_iter().map(|tile| Schedule { draft: number, tile, lane }).collect();
                 schedules.dedup();
                 families.push(schedules);
             };
@@ -85,19 +88,29 @@ impl Drafts {
                 family(vec![(0..shape.len()).map(whole).collect()], None);
                 continue;
             }
-            let work: f64 = kernel.stages.iter().map(|stage| kernel.loop_extents(stage).iter().map(|&n| n as f64).product::<f64>()).sum();
+            let work: f64 = kernel
+                .stages
+                .iter()
+                .map(|stage| kernel.loop_extents(stage).iter().map(|&n| n as f64).product::<f64>())
+                .sum();
             let most = ((work / MIN_ITEM_WORK) as usize).min(shape.iter().product());
-            let (threads, panel) = (machine.target.threads.max(1), 2 * machine.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
-            let counts = std::iter::successors(Some(threads), |count| count.checked_mul(2)).take_while(|&count| count <= most);
+            let (threads, panel) =
+                (machine.target.threads.max(1), 2 * machine.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
+            let counts =
+                std::iter::successors(Some(threads), |count| count.checked_mul(2)).take_while(|&count| count <= most);
             family([1].into_iter().chain(counts.clone()).map(|count| in_order(shape, count, panel)).collect(), None);
             let long: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
             for &axis in long.iter().filter(|_| self.has_fold) {
                 if axis != long[0] && shape[axis] >= 2 * panel {
                     let across = |count: usize| with(shape, axis, shape[axis].div_ceil(count).next_multiple_of(panel));
-                    family(counts.clone().take_while(|&count| count <= shape[axis] / panel).map(across).collect(), None);
+                    family(
+                        counts.clone().take_while(|&count| count <= shape[axis] / panel).map(across).collect(),
+                        None,
+                    );
                 }
                 if axis != long[long.len() - 1] && shape[axis] >= panel / 2 {
-                    let strip = |panels: usize| [&vec![1; axis][..], &with(shape, axis, panels * panel)[axis..]].concat();
+                    let strip =
+                        |panels: usize| [&vec![1; axis][..], &with(shape, axis, panels * panel)[axis..]].concat();
                     family([4, 2, 1].map(strip).to_vec(), Some(axis));
                 }
             }

@@ -34,7 +34,8 @@ impl Array {
 
     /// Where the element `at` is in memory that holds the item's region alone, with these strides.
     pub fn address_in_region(&self, at: &[Index], strides: &[i64]) -> Index {
-        let relative: Vec<Index> = at.iter().zip(&self.region).map(|(index, span)| index.clone().plus(&span.origin, -1)).collect();
+        let relative: Vec<Index> =
+            at.iter().zip(&self.region).map(|(index, span)| index.clone().plus(&span.origin, -1)).collect();
         Index::flatten(&relative, strides)
     }
 
@@ -42,7 +43,8 @@ impl Array {
     pub fn tiles_are_contiguous(&self) -> bool {
         let cut = |axis: &usize| self.region[*axis].extent < self.ty.shape[*axis];
         let Some(last) = (0..self.region.len()).rev().find(cut) else { return true };
-        let outer = |test: fn(&Span, usize) -> bool| (0..last).all(|axis| test(&self.region[axis], self.ty.shape[axis]));
+        let outer =
+            |test: fn(&Span, usize) -> bool| (0..last).all(|axis| test(&self.region[axis], self.ty.shape[axis]));
         let ragged = self.region[last].clipped(self.ty.shape[last]).1;
         outer(|span, _| span.extent == 1) && (!ragged || outer(|_, size| size == 1))
     }
@@ -68,7 +70,12 @@ impl Kernel {
     pub fn loop_extents(&self, stage: &Stage) -> Vec<usize> {
         match stage.work {
             Work::Scatter { .. } => stage.folded.clone(),
-            _ => self.arrays[stage.target].region.iter().map(|span| span.extent).chain(stage.folded.iter().copied()).collect(),
+            _ => self.arrays[stage.target]
+                .region
+                .iter()
+                .map(|span| span.extent)
+                .chain(stage.folded.iter().copied())
+                .collect(),
         }
     }
 
@@ -96,7 +103,9 @@ impl Kernel {
             Some(position.scaled(scale).offset(index.clone().plus(&store, -scale).as_constant()?))
         };
         let flat = |instr: &Instr| match instr {
-            Instr::Load { array, at } => Some(Instr::Load { array: *array, at: vec![along(&self.arrays[*array].address(at))?] }),
+            Instr::Load { array, at } => {
+                Some(Instr::Load { array: *array, at: vec![along(&self.arrays[*array].address(at))?] })
+            }
             Instr::Index(index) => along(index).map(Instr::Index),
             Instr::Inside { .. } => None,
             other => Some(other.clone()),

@@ -107,7 +107,9 @@ pub(super) fn tile(draft: &Kernel, tile: &[usize]) -> Option<Kernel> {
         }
         if target.region.iter().zip(&target.ty.shape).any(|(span, &size)| span.extent < size) {
             let coordinates = target.coordinates();
-            stage.substitute(&|var| if let Var::Loop(axis) = var { coordinates.get(axis as usize).cloned() } else { None });
+            stage.substitute(&|var| {
+                if let Var::Loop(axis) = var { coordinates.get(axis as usize).cloned() } else { None }
+            });
         }
         for (array, at) in stage.loads().filter(|&(array, _)| !matches!(draft.arrays[array].role, Role::Read(_))) {
             if needs[array].is_empty() {

@@ -48,6 +48,8 @@ pub(crate) struct Analyzer {
     pub importing: bool,
     /// How many nodes were ever added, attributes aside.
     pub added: usize,
+    /// How often a rule has built its right side.
+    pub applied: usize,
     /// The first law that was broken.
     pub fault: Option<String>,
 }
@@ -110,7 +112,8 @@ impl Analysis<Node> for Analyzer {
 /// What explanations call a merge with a literal.
 pub(crate) const CONSTANT_FOLDING: &str = "constant folding";
 
-pub(crate) const BROKEN_PIN: &str = "it breaks a pin, deriving a pinned load without a pinned buffer";
+pub(crate) const BROKEN_PIN: &str =
+    "it breaks a pin, deriving a pinned load without a pinned buffer; keep `?opts`, or require `(removable ?opts)`";
 
 fn agree(a: Scalar, b: Scalar) -> bool {
     let (x, y) = (a.to_f64(), b.to_f64());

@@ -123,7 +123,7 @@ impl fmt::Display for Attr {
             Self::Fold(op) | Self::Combine(Some(op)) => write!(f, "{op}"),
             Self::Combine(None) => f.write_str("replace"),
             Self::Extreme { max, last } => {
-                write!(f, "{}-{}", if *last { "last" } else { "first" }, if *max { "max" } else { "min" })
+                write!(f, "{}{}", if *last { "last-" } else { "" }, if *max { "max" } else { "min" })
             }
             Self::Map(map) => map.layers().iter().try_for_each(|layer| {
                 write!(f, "{{shape {:?} strides {:?} offset {}}}", layer.shape, layer.strides, layer.offset)

@@ -1,7 +1,7 @@
 //! What an operation does to axes: which stay dead, and which are a convolution's positions.
 
 use crate::ir::index::{Index, Var};
-use crate::ir::{Contraction, IndexMap, Op};
+use crate::ir::{Contraction, IndexMap, Op, Strided};
 
 /// A set of axes, one bit each.
 pub(crate) type AxisSet = u64;
@@ -98,4 +98,15 @@ pub(crate) fn overlaps(map: &IndexMap) -> bool {
             inside
         })
     })
+}
+
+/// The order of the source's axes in the view, if the map only reorders them.
+pub(crate) fn permutation(map: &IndexMap, source: &[usize]) -> Option<Vec<usize>> {
+    let ([only], dense) = (map.layers(), Strided::dense(source)) else { return None };
+    let mut order: Vec<usize> = Vec::new();
+    for step in only.shape.iter().zip(&only.strides) {
+        let fits = |axis: &usize| (&source[*axis], &dense.strides[*axis]) == step && !order.contains(axis);
+        order.push((0..source.len()).find(fits)?);
+    }
+    (order.len() == source.len() && only.offset == 0).then_some(order)
 }

@@ -5,6 +5,7 @@
 
 pub(crate) mod analysis;
 pub(crate) mod attr;
+pub(crate) mod build;
 mod functions;
 mod geometry;
 pub(crate) mod lang;
@@ -13,6 +14,7 @@ mod resolve;
 pub(crate) mod rewrite;
 mod rule;
 mod set;
+pub(crate) mod shorthand;
 pub(crate) mod term;
 pub(crate) mod value;
 

@@ -4,7 +4,8 @@
 use super::attr::{Attr, Sort};
 use super::functions::{Function, Functions, Params};
 use super::lang::Head;
-use super::rewrite::{Action, Clause, Variable};
+use super::rewrite::{Action, Clause, Variable, Written};
+use super::shorthand::{MACROS, Shorthand, expand};
 use super::term::Term;
 use super::value::{Number, Val};
 use crate::import::sexp::{Diagnostic, Form, Kind, Source};
@@ -39,9 +40,10 @@ pub(super) fn operator(name: &str) -> Option<(Head, Option<Attr>)> {
     unary.or(binary).or_else(|| Some((Head::from_name(name)?, None)))
 }
 
-fn operator_names() -> impl Iterator<Item = &'static str> {
+pub(super) fn operator_names() -> impl Iterator<Item = &'static str> {
     let pointwise = UnaryOp::ALL.iter().map(|op| op.name()).chain(BinaryOp::ALL.iter().map(|op| op.name()));
-    pointwise.chain(Head::ALL.iter().map(|head| head.name()))
+    let shorthands = Shorthand::ALL.iter().map(|shorthand| shorthand.name()).chain(MACROS.map(|(name, _)| name));
+    pointwise.chain(Head::ALL.iter().map(|head| head.name())).chain(shorthands)
 }
 
 pub(super) fn variable(form: &Form) -> Option<&str> {
@@ -138,8 +140,9 @@ impl Resolver<'_> {
                     return self.fail(form.error("expected an operator or function, and its arguments"));
                 };
                 let function = self.functions.0.get(name).cloned();
-                match (operator(name).filter(|_| wanted.is_class() || function.is_none()), function) {
-                    (Some(_), _) if place == Place::Expression => self.fail(
+                let is_operator = (wanted.is_class() || function.is_none()) && operator_names().any(|op| op == name);
+                match (operator(name).filter(|_| is_operator), function) {
+                    _ if is_operator && place == Place::Expression => self.fail(
                         form.error(format!("the operator `{name}` cannot be used in a guard or a function's argument"))
                             .help("use a variable of the pattern, or `?self` for the whole match"),
                     ),
@@ -148,7 +151,12 @@ impl Resolver<'_> {
                         let args = self.arguments(form, &function, args)?;
                         Some((Term::Call(function.clone(), args), function.result))
                     }
-                    (None, None) => self.unknown(&items[0], name, wanted),
+                    (None, None) => match (Shorthand::from_name(name), expand(form, name, args)) {
+                        (Some(shorthand), _) => Some((self.shorthand(form, shorthand, args, place)?, Sort::Tensor)),
+                        (_, Some(Ok(expansion))) => self.any_term(&expansion, wanted, place),
+                        (_, Some(Err(count))) => self.wrong_arity(form, name, &vec![Sort::Tensor; count], args.len()),
+                        (None, None) => self.unknown(&items[0], name, wanted),
+                    },
                 }
             }
         }
@@ -192,6 +200,10 @@ impl Resolver<'_> {
         let functions = self.functions.0.values().filter(|function| function.result == wanted);
         let functions = functions.map(|function| function.name.as_str());
         let error = match wanted {
+            Sort::Tensor if crate::import::text::is_operator(name) => {
+                let error = form.error(format!("`{name}` is not a primitive, so rules cannot name it"));
+                error.help("write the primitives that it expands to; rules/README.md lists them")
+            }
             Sort::Tensor | Sort::Buffer => {
                 let error = form.error(format!("unknown operator `{name}`"));
                 error.suggest(name, functions.chain(operator_names().map(|name| -> &str { name })))
@@ -216,6 +228,22 @@ impl Resolver<'_> {
         Some((Term::Node(head, children), head.sort()))
     }
 
+    fn shorthand(&mut self, form: &Form, shorthand: Shorthand, args: &[Form], place: Place) -> Option<Term> {
+        let (head, listed) = (shorthand.head(), shorthand != Shorthand::Matmul);
+        let sorts = [if listed { Sort::List } else { Sort::Tensor }, Sort::Tensor];
+        let mut operands = self.exactly(form, shorthand.name(), &sorts, args, place)?;
+        let list = if listed { operands.remove(0) } else { Term::Value(Attr::List(Vec::new().into()).into()) };
+        let attribute = if place == Place::Pattern {
+            let var = self.bind("", head.children()[0]);
+            let action = Action::Shorthand(Written { var, shorthand, list, operands: operands.clone() });
+            self.clauses.push(Clause { action, text: self.text(form) });
+            Term::Var(var)
+        } else {
+            Term::Derived(shorthand, list.into())
+        };
+        Some(Term::Node(head, [attribute].into_iter().chain(operands).collect()))
+    }
+
     fn arguments(&mut self, form: &Form, function: &Function, args: &[Form]) -> Option<Vec<Term>> {
         let sorts = match function.params {
             Params::Exactly(ref sorts) => sorts.clone(),
@@ -230,13 +258,17 @@ impl Resolver<'_> {
 
     fn exactly(&mut self, form: &Form, name: &str, sorts: &[Sort], args: &[Form], place: Place) -> Option<Vec<Term>> {
         if args.len() != sorts.len() {
-            let plural = if sorts.len() == 1 { "" } else { "s" };
-            let error = form.error(format!("`{name}` takes {} argument{plural}, not {}", sorts.len(), args.len()));
-            let usage: String = sorts.iter().map(|sort| format!(" <{sort}>")).collect();
-            return self.fail(error.help(format!("write `({name}{usage})`")));
+            return self.wrong_arity(form, name, sorts, args.len());
         }
         let terms: Vec<Option<Term>> = args.iter().zip(sorts).map(|(arg, &sort)| self.term(arg, sort, place)).collect();
         terms.into_iter().collect()
+    }
+
+    fn wrong_arity<T>(&mut self, form: &Form, name: &str, sorts: &[Sort], given: usize) -> Option<T> {
+        let plural = if sorts.len() == 1 { "" } else { "s" };
+        let error = form.error(format!("`{name}` takes {} argument{plural}, not {given}", sorts.len()));
+        let usage: String = sorts.iter().map(|sort| format!(" <{sort}>")).collect();
+        self.fail(error.help(format!("write `({name}{usage})`")))
     }
 }
 

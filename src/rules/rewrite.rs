@@ -1,21 +1,18 @@
 //! One direction of a rule as egg rewrites: a pattern for each order of its commutative operands,
 //! and an applier that runs the clauses and builds the right side.
-//!
-//! The right side is type-checked in full before any of it is added, so a rule that declines
-//! leaves nothing behind.
 
 use std::fmt;
 use std::sync::Arc;
 
 use egg::{Applier, ENodeOrVar, Id, Pattern, PatternAst, Subst, Symbol, Var};
 
-use super::analysis::{Analyzer, Graph};
-use super::attr::Sort;
-use super::lang::{Head, Node, Type};
+use super::analysis::{Analyzer, BROKEN_PIN, Graph, attr};
+use super::attr::{Attr, Sort};
+use super::build::{Built, Instantiation};
+use super::lang::{Node, Type};
+use super::shorthand::Shorthand;
 use super::term::{Bindings, SELF, Term};
 use super::value::Val;
-use crate::ir::{BinaryOp, Op, TensorType};
-use crate::rules::attr::Attr;
 
 /// The most operand orders that one pattern is matched in.
 pub(super) const MAX_ORDERS: usize = 256;
@@ -34,6 +31,16 @@ pub(crate) enum Action {
     Equal(usize, Term),
     Let(usize, Term),
     Require(Term),
+    Shorthand(Written),
+}
+
+/// A shorthand in a pattern. The variable stands for its attribute.
+#[derive(Clone, Debug)]
+pub(crate) struct Written {
+    pub var: usize,
+    pub shorthand: Shorthand,
+    pub list: Term,
+    pub operands: Vec<Term>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,15 +72,27 @@ pub(crate) enum Refusal<'a> {
     IllTyped(String),
 }
 
-/// A right side, ready to add.
-pub(crate) struct Built {
-    pub ast: PatternAst<Node>,
-    /// The type of each entry of `ast`.
-    pub types: Vec<Type>,
-    pub subst: Subst,
+impl Refusal<'_> {
+    /// Whether it comes from something that the rule's author wrote.
+    pub fn is_the_rules_own(&self) -> bool {
+        *self != Self::Constant
+    }
 }
 
 impl Production {
+    /// A refusal in the words of the rule.
+    pub fn explain(&self, refusal: &Refusal<'_>) -> String {
+        match refusal {
+            Refusal::Constant => "the value is already known to be a constant".into(),
+            Refusal::Clause(number) => match &self.clauses[*number] {
+                Clause { action: Action::Require(_), text } => format!("the guard `{text}` refused"),
+                Clause { text, .. } => format!("what stands in the place of `{text}` is not that"),
+            },
+            Refusal::Declined(function) => format!("the function `{function}` declined"),
+            Refusal::IllTyped(error) => format!("the right side is ill-typed: {error}"),
+        }
+    }
+
     /// The sort of both sides.
     pub fn sort(&self) -> Sort {
         self.variables[SELF].sort
@@ -88,20 +107,15 @@ impl Production {
         let mut bindings: Bindings =
             (0..self.variables.len()).map(|var| Some(Val::of_class(graph, bound(var)?))).collect();
         for (number, clause) in self.clauses.iter().enumerate() {
-            let (Action::Equal(_, term) | Action::Let(_, term) | Action::Require(term)) = &clause.action;
-            let value = term.eval(graph, &bindings).map_err(Refusal::Declined)?;
-            let holds = match clause.action {
-                Action::Equal(var, _) => match (&bindings[var], &value) {
-                    (Some(Val::Class(class)), Val::Number(number)) => {
-                        graph[*class].data.constant.is_some_and(|constant| number.is(constant))
-                    }
-                    (Some(Val::Class(class)), Val::Literal(value, shape)) => {
-                        graph[*class].data.constant == Some(*value) && graph[*class].data.shape() == **shape
-                    }
-                    (matched, _) => matched.as_ref() == Some(&value),
-                },
-                Action::Let(var, _) => bindings[var].replace(value).is_none(),
-                Action::Require(_) => value == Val::Truth(true),
+            let value = |term| Term::eval(term, graph, &bindings).map_err(Refusal::Declined);
+            let holds = match &clause.action {
+                Action::Equal(var, term) => equal(graph, bindings[*var].as_ref(), &value(term)?),
+                Action::Require(guard) => value(guard)? == Val::Truth(true),
+                Action::Let(var, term) => {
+                    bindings[*var] = Some(value(term)?);
+                    true
+                }
+                Action::Shorthand(shorthand) => self.is_written(shorthand, graph, &mut bindings).unwrap_or(false),
             };
             if !holds {
                 return Err(Refusal::Clause(number));
@@ -110,97 +124,52 @@ impl Production {
         Ok(bindings)
     }
 
+    /// Whether the attribute that matched is the shorthand's. Binds its list, if that is a new variable.
+    fn is_written(&self, written: &Written, graph: &Graph, bindings: &mut Bindings) -> Option<bool> {
+        let mut typing = Instantiation { variables: &self.variables, graph, bindings, built: Built::default() };
+        let shape_of = |operand| {
+            let id = typing.term(operand, Sort::Tensor, None).ok()?;
+            Some(typing.tensor(id)?.shape.clone())
+        };
+        let shapes: Vec<Vec<usize>> = written.operands.iter().map(shape_of).collect::<Option<_>>()?;
+        let matched = bindings[written.var].as_ref()?.to_attr()?;
+        if let (&Term::Var(list), Attr::Map(map)) = (&written.list, &matched)
+            && bindings[list].is_none()
+        {
+            bindings[list] = Some(Attr::List(written.shorthand.list(map, &shapes[0])?.into()).into());
+        }
+        let shapes: Vec<&[usize]> = shapes.iter().map(Vec::as_slice).collect();
+        Some(written.shorthand.attr(written.list.eval(graph, bindings).ok()?.list()?, &shapes)? == matched)
+    }
+
     /// The right side for a match, without changing the e-graph.
     pub fn build(&self, graph: &Graph, class: Id, subst: &Subst) -> Result<Built, Refusal<'_>> {
-        let bindings = self.admit(graph, class, subst)?;
-        let mut built = Built { ast: PatternAst::default(), types: Vec::new(), subst: subst.clone() };
-        let mut builder = Instantiation { production: self, graph, bindings: &bindings, built: &mut built };
-        builder.term(&self.right, self.sort(), graph[class].data.ty.tensor().map(|ty| (**ty).clone()))?;
-        Ok(built)
+        let bindings = &self.admit(graph, class, subst)?;
+        let built = Built { subst: subst.clone(), ..Built::default() };
+        let mut right = Instantiation { variables: &self.variables, graph, bindings, built };
+        right.term(&self.right, self.sort(), graph[class].data.ty.tensor().map(|ty| (**ty).clone()))?;
+        Ok(right.built)
+    }
+
+    /// Whether the pattern looked into a pinned buffer, and the right side has none.
+    fn drops_a_pin(&self, graph: &Graph, right: &Built) -> bool {
+        let class_of = |var: usize| right.subst.get(Var::from_u32(var as u32)).copied();
+        let options = (0..self.variables.len()).filter(|&var| self.variables[var].sort == Sort::Options);
+        let mut matched = options.filter_map(|var| attr(graph, class_of(var)?));
+        matched.any(|opts| matches!(opts, Attr::Options(opts) if !opts.removable))
+            && right.types.iter().filter_map(Type::options).all(|opts| opts.removable)
+            && !self.right.parts().iter().any(|part| matches!(part, Term::Var(SELF)))
     }
 }
 
-struct Instantiation<'a, 'b> {
-    production: &'a Production,
-    graph: &'b Graph,
-    bindings: &'b Bindings,
-    built: &'b mut Built,
-}
-
-impl<'a> Instantiation<'a, '_> {
-    /// Appends `term`, which stands where a `sort` belongs. A number takes the type `wanted`.
-    fn term(&mut self, term: &'a Term, sort: Sort, wanted: Option<TensorType>) -> Result<Id, Refusal<'a>> {
-        if let Term::Node(head, children) = term {
-            return self.node(*head, children, wanted);
+/// Whether what a pattern matched is the number or computed value written in its place.
+fn equal(graph: &Graph, matched: Option<&Val>, written: &Val) -> bool {
+    match (matched, written) {
+        (Some(Val::Class(class)), Val::Number(number)) => graph[*class].data.constant.is_some_and(|c| number.is(c)),
+        (Some(Val::Class(class)), Val::Literal(value, shape)) => {
+            graph[*class].data.constant == Some(*value) && graph[*class].data.shape() == **shape
         }
-        let literal = |value, shape| Node::Leaf(Op::Literal(value, shape).into());
-        let node = match term.eval(self.graph, self.bindings).map_err(Refusal::Declined)? {
-            Val::Class(class) => {
-                let var = Var::from_u32((self.production.variables.len() + self.built.types.len()) as u32);
-                self.built.subst.insert(var, class);
-                self.built.types.push(self.graph[class].data.ty.clone());
-                return Ok(self.built.ast.add(ENodeOrVar::Var(var)));
-            }
-            Val::Literal(value, shape) => literal(value, shape.to_vec()),
-            Val::Number(number) if sort == Sort::Tensor => {
-                let untyped =
-                    || Refusal::IllTyped(format!("nothing gives {number} a type; write `(like {number} ?x)`"));
-                let ty = wanted.ok_or_else(untyped)?;
-                let unfit = || Refusal::IllTyped(format!("{} has no {number}", ty.dtype));
-                literal(number.to_scalar(ty.dtype).ok_or_else(unfit)?, ty.shape)
-            }
-            other => {
-                let attr = other.to_attr().filter(|attr| attr.sort() == sort);
-                Node::Attr(attr.ok_or_else(|| Refusal::IllTyped(format!("a function did not give a valid {sort}")))?)
-            }
-        };
-        self.add(node)
-    }
-
-    fn node(&mut self, head: Head, children: &'a [Term], wanted: Option<TensorType>) -> Result<Id, Refusal<'a>> {
-        let mut ids = [None; 5];
-        // Numbers go last, to take their type from the operand beside them.
-        for numbers in [false, true] {
-            for (at, (child, &sort)) in children.iter().zip(head.children()).enumerate() {
-                if (sort == Sort::Tensor && self.is_untyped(child)) != numbers {
-                    continue;
-                }
-                let ty = |at: usize| ids[at].map(|id: Id| &self.built.types[usize::from(id)]);
-                let tensor = |at: usize| ty(at)?.tensor().map(|ty| (**ty).clone());
-                let compares = matches!(
-                    ty(0),
-                    Some(Type::Attr(Attr::Binary(BinaryOp::Eq | BinaryOp::Lt | BinaryOp::Le)))
-                        | Some(Type::Attr(Attr::Unary(crate::UnaryOp::IsNan)))
-                );
-                let inherited = wanted.clone().filter(|_| !compares);
-                let wanted = match (head, at) {
-                    (Head::Binary | Head::Select, 1 | 2) => tensor(3 - at).or(inherited),
-                    (Head::Unary | Head::Load | Head::Bufferize | Head::Alias | Head::Arrange, _) => inherited,
-                    _ => None,
-                };
-                ids[at] = Some(self.term(child, sort, wanted)?);
-            }
-        }
-        self.add(Node::new(head, ids.into_iter().flatten()))
-    }
-
-    /// Whether the term is made of numbers alone, so that only its place gives it a type.
-    fn is_untyped(&self, term: &Term) -> bool {
-        match term {
-            Term::Var(var) => self.production.variables[*var].sort == Sort::Number,
-            Term::Value(value) => matches!(value, Val::Number(_)),
-            Term::Call(function, _) => function.result == Sort::Number,
-            Term::Node(Head::Unary | Head::Binary | Head::Select, children) => {
-                children[1..].iter().all(|child| self.is_untyped(child))
-            }
-            Term::Node(..) => false,
-        }
-    }
-
-    fn add(&mut self, node: Node) -> Result<Id, Refusal<'a>> {
-        let ty = node.infer(|child| &self.built.types[usize::from(child)]);
-        self.built.types.push(ty.map_err(|error| Refusal::IllTyped(error.to_string()))?);
-        Ok(self.built.ast.add(ENodeOrVar::ENode(node)))
+        _ => matched == Some(written),
     }
 }
 
@@ -216,6 +185,10 @@ impl Applier<Node, Analyzer> for Apply {
         rule: Symbol,
     ) -> Vec<Id> {
         let Ok(right) = self.0.build(graph, class, subst) else { return Vec::new() };
+        graph.analysis.applied += 1;
+        if self.0.drops_a_pin(graph, &right) {
+            graph.analysis.fault.get_or_insert(BROKEN_PIN.into());
+        }
         let merged = match left.filter(|_| graph.are_explanations_enabled()) {
             Some(left) => graph.union_instantiations(left, &right.ast, &right.subst, rule).1,
             None => {
@@ -276,7 +249,7 @@ fn append(term: &Term, swaps: &mut usize, ast: &mut PatternAst<Node>) -> Option<
     let node = match term {
         Term::Var(var) => ENodeOrVar::Var(Var::from_u32(*var as u32)),
         Term::Value(value) => ENodeOrVar::ENode(Node::Attr(value.to_attr()?)),
-        Term::Call(..) => return None,
+        Term::Call(..) | Term::Derived(..) => return None,
         Term::Node(head, children) => {
             let mut children: Vec<&Term> = children.iter().collect();
             if term.commutes() {

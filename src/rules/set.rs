@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use super::attr::Sort;
 use super::functions::Functions;
 use super::parse::parse;
-use super::resolve::operator;
+use super::resolve::operator_names;
 use super::rule::Rule;
 use super::value::{Args, Computed};
 use crate::error::{bail, ensure};
@@ -15,10 +15,12 @@ use crate::import::sexp::{Source, did_you_mean, is_delimiter};
 use crate::{Error, Result};
 
 /// The stock files, in the order that their rules run.
-const STOCK: [(&str, &str); 6] = [
+const STOCK: [(&str, &str); 8] = [
     ("rules/removal.rules", include_str!("../../rules/removal.rules")),
     ("rules/views.rules", include_str!("../../rules/views.rules")),
     ("rules/algebra.rules", include_str!("../../rules/algebra.rules")),
+    ("rules/folds.rules", include_str!("../../rules/folds.rules")),
+    ("rules/contractions.rules", include_str!("../../rules/contractions.rules")),
     ("rules/bufferize.rules", include_str!("../../rules/bufferize.rules")),
     ("rules/layout.rules", include_str!("../../rules/layout.rules")),
     ("rules/aliasing.rules", include_str!("../../rules/aliasing.rules")),
@@ -126,6 +128,12 @@ impl RuleSet {
         self.rules.iter()
     }
 
+    /// Puts a rule of another set first, in place of any with its name.
+    pub(crate) fn put(&mut self, rule: &Rule) {
+        self.rules.retain(|other| other.name() != rule.name());
+        self.rules.insert(0, rule.clone());
+    }
+
     /// Keeps only the rules that pass `test`.
     pub fn retain(&mut self, test: impl FnMut(&Rule) -> bool) {
         self.rules.retain(test);
@@ -152,7 +160,7 @@ impl RuleSet {
     ) -> Result<()> {
         let word = !name.is_empty() && !name.starts_with([':', '?']) && !name.contains(is_delimiter);
         ensure!(word, "`{name}` cannot name a guard or function: it is not one plain word");
-        let taken = operator(name).is_some() || self.functions.0.contains_key(name);
+        let taken = operator_names().any(|known| known == name) || self.functions.0.contains_key(name);
         ensure!(!taken, "there is already an operator, guard or function called `{name}`");
         self.functions.function(name, params, result, compute);
         Ok(())

@@ -8,6 +8,7 @@ use super::analysis::Graph;
 use super::attr::{Attr, Sort};
 use super::functions::Function;
 use super::lang::Head;
+use super::shorthand::Shorthand;
 use super::value::{Args, Val};
 use crate::ir::BinaryOp;
 
@@ -21,6 +22,8 @@ pub(crate) enum Term {
     Value(Val),
     Node(Head, Vec<Term>),
     Call(Arc<Function>, Vec<Term>),
+    /// The attribute of a shorthand with this list, which follows from the operands beside it.
+    Derived(Shorthand, Box<Term>),
 }
 
 /// The value of each variable of a rule, once it has one.
@@ -33,6 +36,7 @@ impl Term {
             Self::Var(var) => bindings[*var].clone().ok_or("a variable"),
             Self::Value(value) => Ok(value.clone()),
             Self::Node(head, _) => Err(head.name()),
+            Self::Derived(shorthand, _) => Err(shorthand.name()),
             Self::Call(function, args) => {
                 let values: Result<SmallVec<[Val; 3]>, _> = args.iter().map(|arg| arg.eval(graph, bindings)).collect();
                 let result = values
@@ -44,6 +48,20 @@ impl Term {
                 }
             }
         }
+    }
+
+    /// The term and all the terms in it, parents first.
+    pub fn parts(&self) -> Vec<&Self> {
+        let (mut parts, mut todo) = (Vec::new(), vec![self]);
+        while let Some(part) = todo.pop() {
+            parts.push(part);
+            match part {
+                Self::Node(_, children) | Self::Call(_, children) => todo.extend(children.iter().rev()),
+                Self::Derived(_, list) => todo.push(list),
+                Self::Var(_) | Self::Value(_) => {}
+            }
+        }
+        parts
     }
 
     /// Whether any node of the term has a head that passes `test`.

@@ -104,6 +104,10 @@ impl Val {
         graph[class].data.ty.attr().map_or_else(|| Self::Class(graph.find(class)), |attr| attr.clone().into())
     }
 
+    pub fn list(&self) -> Option<&[usize]> {
+        if let Self::Attr(Attr::List(numbers)) = self { Some(numbers) } else { None }
+    }
+
     /// The value as the child of a node, if it can be one.
     pub fn to_attr(&self) -> Option<Attr> {
         match self {

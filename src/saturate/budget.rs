@@ -85,7 +85,7 @@ impl fmt::Display for StopReason {
 pub struct RuleStats {
     /// The rule's name.
     pub name: String,
-    /// How often its pattern matched and its guards held, over all iterations.
+    /// How often its pattern matched, its guards held and its right side was built, over all iterations.
     pub matches: usize,
     /// How many of those changed the e-graph.
     pub fired: usize,

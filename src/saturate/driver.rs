@@ -109,7 +109,10 @@ impl<'a> Driver<'a> {
         self.check_cancel()?;
         let before = self.version;
         self.iterations += 1;
-        for at in 0..self.runners.len() {
+        // Loads join their values first, so that the other rules see one class for each.
+        let (storage, others): (Vec<usize>, Vec<usize>) =
+            (0..self.runners.len()).partition(|&at| self.runners[at].rule.concerns_storage());
+        for at in storage.into_iter().chain(others) {
             let runner = &self.runners[at];
             if runner.stores == stores && !runner.stopped && runner.searched != Some(self.version) {
                 let started = Instant::now();
@@ -132,7 +135,6 @@ impl<'a> Driver<'a> {
         }
         self.runners[at].searched = Some(self.version);
         let matches = self.search(at)?;
-        self.runners[at].stats.matches += matches.len();
         let changed = self.apply(at, matches)?;
         if !self.graph.clean {
             self.graph.rebuild();
@@ -141,7 +143,9 @@ impl<'a> Driver<'a> {
             return Ok(());
         }
         self.version += 1;
-        self.check_laws(rule)?;
+        if let Some(fault) = broken_law(self.graph) {
+            return broken(rule, &fault);
+        }
         self.runners[at].iterations += 1;
         let allowed = match rule.concerns_storage() {
             true => budget.iterations.max(1).saturating_mul(STORAGE_ITERATIONS),
@@ -188,10 +192,11 @@ impl<'a> Driver<'a> {
                 self.stop(at, StopReason::NodeLimit(culprit));
                 break;
             }
-            let before = self.graph.analysis.added;
+            let (before, applied) = (self.graph.analysis.added, self.graph.analysis.applied);
             let pattern = rewrite.searcher.get_pattern_ast();
             let merged = !rewrite.applier.apply_one(self.graph, class, &subst, pattern, rewrite.name).is_empty();
             let (runner, added) = (&mut self.runners[at], self.graph.analysis.added - before);
+            runner.stats.matches += self.graph.analysis.applied - applied;
             runner.stats.fired += usize::from(merged);
             runner.stats.new_nodes += added;
             self.value_nodes += if runner.stores { 0 } else { added };
@@ -236,14 +241,11 @@ impl<'a> Driver<'a> {
         }
         Ok(())
     }
+}
 
-    fn check_laws(&self, rule: &Rule) -> Result<()> {
-        match &self.graph.analysis.fault {
-            Some(fault) => broken(rule, fault),
-            None if sees_through_a_pin(self.graph) => broken(rule, BROKEN_PIN),
-            None => Ok(()),
-        }
-    }
+/// The law of types or of pins that has been broken in a rebuilt e-graph, if any has.
+pub(crate) fn broken_law(graph: &Graph) -> Option<String> {
+    graph.analysis.fault.clone().or_else(|| sees_through_a_pin(graph).then(|| BROKEN_PIN.into()))
 }
 
 fn broken<T>(rule: &Rule, fault: &str) -> Result<T> {

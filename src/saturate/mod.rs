@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use budget::{RuleStats, SaturationBudget, StopReason};
+pub(crate) use driver::{broken_law, candidates};
 pub(crate) use space::{Class, ClassId, Recipe, Source, Space, Stored, StoredId};
 
 use crate::Result;

@@ -37,7 +37,9 @@ impl Weights {
         let one = |(content, layout): &(Content, Option<Layout>)| {
             let value = match *content {
                 Content::Weight(number) => program.weights[number].clone(),
-                Content::Folded(region, class) => regions[region].statics.evaluate(&regions[region].space, class, &program.weights)?,
+                Content::Folded(region, class) => {
+                    regions[region].statics.evaluate(&regions[region].space, class, &program.weights)?
+                }
             };
             layout.as_ref().map_or(Ok(value.clone()), |layout| eval::arrange(&value, layout))
         };
@@ -62,7 +64,8 @@ impl Assembler<'_, '_> {
         for (number, taken) in &picks.picks {
             let candidate = &candidates.all[*number];
             let is_taken = |&(_, stored): &(&usize, &StoredId)| taken.contains(stored);
-            let (nodes, results): (Vec<usize>, Vec<StoredId>) = candidate.priced.cone.results.iter().zip(&candidate.results).filter(is_taken).unzip();
+            let (nodes, results): (Vec<usize>, Vec<StoredId>) =
+                candidate.priced.cone.results.iter().zip(&candidate.results).filter(is_taken).unzip();
             let priced = match results.len() == candidate.results.len() {
                 true => candidate.priced.clone(),
                 false => self.price(Cone { results: nodes, ..Cone::clone(&candidate.priced.cone) })?,
@@ -83,7 +86,12 @@ impl Assembler<'_, '_> {
             let mut global = globals[&Operand::Stored(stored)];
             if !taken.insert(global) {
                 let copy = choice.globals[global].clone();
-                let load = ConeNode { op: ConeOp::Load(None), args: Default::default(), ty: copy.ty.clone(), may_be_local: false };
+                let load = ConeNode {
+                    op: ConeOp::Load(None),
+                    args: Default::default(),
+                    ty: copy.ty.clone(),
+                    may_be_local: false,
+                };
                 let priced = self.price(Cone { nodes: vec![load], results: vec![0], layout: None })?;
                 choice.launches.push(self.launch(&priced, vec![global], vec![choice.globals.len()], Vec::new())?);
                 global = choice.globals.len();
@@ -98,7 +106,13 @@ impl Assembler<'_, '_> {
         self.pricer.price(cone)?.ok_or_else(|| Error::internal("a chosen cone has no kernel"))
     }
 
-    fn launch(&self, priced: &Priced, reads: Vec<GlobalId>, writes: Vec<GlobalId>, sources: Vec<Value>) -> Result<Launch> {
+    fn launch(
+        &self,
+        priced: &Priced,
+        reads: Vec<GlobalId>,
+        writes: Vec<GlobalId>,
+        sources: Vec<Value>,
+    ) -> Result<Launch> {
         let (kernel, cost, cost_in_place) = (priced.kernel(self.pricer.machine)?, priced.cost, priced.cost_in_place);
         Ok(Launch { kernel, reads, writes, cost, cost_in_place, shortcut: shortcut(priced), sources })
     }
@@ -112,12 +126,18 @@ impl Assembler<'_, '_> {
         };
         let mut ty = space.classes[class.0].ty.clone();
         ty.shape = layout.map_or(ty.shape.clone(), |layout| layout.stored_shape(&ty.shape));
-        let mut global = Global { name: self.name(class, layout), ty, origin: Origin::Computed, pinned: false, aliases: Vec::new() };
+        let mut global =
+            Global { name: self.name(class, layout), ty, origin: Origin::Computed, pinned: false, aliases: Vec::new() };
         match operand {
             Operand::Input(number) => global.origin = Origin::Slot(self.source.inputs[*number]),
             Operand::Static(..) => {
-                let content = self.region.statics.weight(space, class).map_or(Content::Folded(self.number, class), Content::Weight);
-                global.origin = Origin::Weight(self.weights.0.insert_full((content, layout.cloned()), global.ty.clone()).0);
+                let content = self
+                    .region
+                    .statics
+                    .weight(space, class)
+                    .map_or(Content::Folded(self.number, class), Content::Weight);
+                global.origin =
+                    Origin::Weight(self.weights.0.insert_full((content, layout.cloned()), global.ty.clone()).0);
             }
             Operand::Stored(stored) => {
                 global.pinned = !space.buffers[stored.0].opts.removable;
@@ -130,7 +150,9 @@ impl Assembler<'_, '_> {
     /// What the source calls the class, or else its operation.
     fn name(&self, class: ClassId, layout: Option<&Layout>) -> String {
         let named = self.region.values[class.0].iter().find_map(|value| self.program.names.get(value));
-        let name = named.cloned().unwrap_or_else(|| format!("{}_{}", self.region.graph(0).op(class).map_or("load", Op::name), class.0));
+        let name = named
+            .cloned()
+            .unwrap_or_else(|| format!("{}_{}", self.region.graph(0).op(class).map_or("load", Op::name), class.0));
         match layout {
             Some(Layout { panels: Some(_), .. }) => format!("{name}.packed"),
             Some(_) => format!("{name}.reordered"),

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cut::{Cut, Graph, Layouts, Operand};
 use super::grow::{Seams, Step};
-use super::{Priced, Pricer, Prepared, Shortcut, Strategy, Watch, heuristic};
+use super::{Prepared, Priced, Pricer, Shortcut, Strategy, Watch, heuristic};
 use crate::ir::{AliasForm, Op};
 use crate::kernel::ConeOp;
 use crate::saturate::{ClassId, StoredId};
@@ -119,9 +119,15 @@ impl Enumerator<'_, '_> {
     /// Offers `cut` with each choice of layouts for its operands.
     fn offer_cut(&mut self, graph: Graph<'_>, cut: &Cut, todo: &mut Demand) -> Result<()> {
         let mut plain = f64::INFINITY;
-        let has_buffers = |class: &ClassId| graph.space.classes[class.0].loads.len() > 1 || graph.space.classes[class.0].recipes.len() > 1;
+        let has_buffers = |class: &ClassId| {
+            graph.space.classes[class.0].loads.len() > 1 || graph.space.classes[class.0].recipes.len() > 1
+        };
         let has_product = cut.inside.iter().any(|&class| matches!(graph.op(class), Some(Op::Contract(_))));
-        let menu = [(Layouts::RowMajor, true), (Layouts::Reordered, cut.frontier.iter().any(has_buffers)), (Layouts::Packed, has_product)];
+        let menu = [
+            (Layouts::RowMajor, true),
+            (Layouts::Reordered, cut.frontier.iter().any(has_buffers)),
+            (Layouts::Packed, has_product),
+        ];
         for (layouts, _) in menu.into_iter().filter(|&(_, applies)| applies) {
             let Some(candidate) = self.candidate(graph, cut, layouts)? else { continue };
             // Packing is never free, so it must at least pay off here.
@@ -149,8 +155,12 @@ impl Enumerator<'_, '_> {
             cuts.push(Cut { results: vec![result], ..Cut::default() });
         }
         let recipes = &graph.space.classes[value.0].recipes;
-        let differs = |&number: &usize| other_recipes && !matches!(recipes[number].op, Op::View(_)) && Some(&recipes[number]) != graph.recipe(value);
-        cuts.extend((0..recipes.len()).filter(differs).take(MAX_OTHER_RECIPES).map(|number| seams.first(result, Some(number))));
+        let differs = |&number: &usize| {
+            other_recipes && !matches!(recipes[number].op, Op::View(_)) && Some(&recipes[number]) != graph.recipe(value)
+        };
+        cuts.extend(
+            (0..recipes.len()).filter(differs).take(MAX_OTHER_RECIPES).map(|number| seams.first(result, Some(number))),
+        );
         Ok(cuts)
     }
 
@@ -207,7 +217,9 @@ impl Demand {
 impl Candidate {
     /// The buffers that other kernels must fill first.
     pub fn loads(&self) -> impl Iterator<Item = StoredId> {
-        self.operands.iter().filter_map(|operand| if let Operand::Stored(stored) = operand { Some(*stored) } else { None })
+        self.operands
+            .iter()
+            .filter_map(|operand| if let Operand::Stored(stored) = operand { Some(*stored) } else { None })
     }
 }
 
@@ -221,7 +233,9 @@ fn updates_an_operand(priced: &Priced) -> bool {
 fn run_of_operand(nodes: &[crate::kernel::ConeNode], node: usize) -> Option<(usize, usize)> {
     match &nodes[node].op {
         ConeOp::Load(None) => Some((node, 0)),
-        ConeOp::Compute(Op::View(map)) if nodes[nodes[node].args[0]].op == ConeOp::Load(None) => Some((nodes[node].args[0], map.contiguous()?)),
+        ConeOp::Compute(Op::View(map)) if nodes[nodes[node].args[0]].op == ConeOp::Load(None) => {
+            Some((nodes[node].args[0], map.contiguous()?))
+        }
         _ => None,
     }
 }
@@ -230,7 +244,8 @@ fn run_of_operand(nodes: &[crate::kernel::ConeNode], node: usize) -> Option<(usi
 pub(super) fn shortcut(priced: &Priced) -> Option<Shortcut> {
     let cone = &priced.cone;
     let (&[result], None) = (&cone.results[..], &cone.layout) else { return None };
-    let loads: Vec<usize> = (0..cone.nodes.len()).filter(|&node| matches!(cone.nodes[node].op, ConeOp::Load(_))).collect();
+    let loads: Vec<usize> =
+        (0..cone.nodes.len()).filter(|&node| matches!(cone.nodes[node].op, ConeOp::Load(_))).collect();
     if let Some((_, offset)) = run_of_operand(&cone.nodes, result) {
         return (loads.len() == 1).then_some(Shortcut::Window(offset));
     }
@@ -243,7 +258,8 @@ pub(super) fn shortcut(priced: &Priced) -> Option<Shortcut> {
                 todo.extend([(own.args[0], offset), (own.args[1], offset + cone.nodes[own.args[0]].ty.elements())]);
             }
             _ => {
-                let (load, _) = run_of_operand(&cone.nodes, node).filter(|&(load, _)| cone.nodes[load].ty.elements() == own.ty.elements())?;
+                let (load, _) = run_of_operand(&cone.nodes, node)
+                    .filter(|&(load, _)| cone.nodes[load].ty.elements() == own.ty.elements())?;
                 offsets[loads.binary_search(&load).ok()?].replace(offset).is_none().then_some(())?;
             }
         }

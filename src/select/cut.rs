@@ -67,7 +67,11 @@ impl<'a> Graph<'a> {
 
     /// The class's buffer whose layout passes `test`.
     pub fn buffer(self, class: ClassId, test: impl Fn(Option<&Layout>) -> bool) -> Option<StoredId> {
-        self.space.classes[class.0].loads.iter().copied().find(|stored| test(self.space.buffers[stored.0].layout.as_ref()))
+        self.space.classes[class.0]
+            .loads
+            .iter()
+            .copied()
+            .find(|stored| test(self.space.buffers[stored.0].layout.as_ref()))
     }
 
     pub fn row_major(self, class: ClassId) -> Option<StoredId> {
@@ -119,8 +123,11 @@ impl<'a> Graph<'a> {
                     continue;
                 }
                 let full = cut.inside.len() >= MAX_FUSED;
-                let wanted = !self.can_fuse(arg) || (!self.is_view(arg) && (full || stop(arg))) || cut.inside.len() >= 2 * MAX_FUSED;
-                if wanted && (self.row_major(arg).is_some() || !self.can_fuse(arg) || cut.inside.len() >= 4 * MAX_FUSED) {
+                let wanted = !self.can_fuse(arg)
+                    || (!self.is_view(arg) && (full || stop(arg)))
+                    || cut.inside.len() >= 2 * MAX_FUSED;
+                if wanted && (self.row_major(arg).is_some() || !self.can_fuse(arg) || cut.inside.len() >= 4 * MAX_FUSED)
+                {
                     cut.frontier.push(arg);
                 } else {
                     cut.inside.insert(arg);
@@ -132,10 +139,14 @@ impl<'a> Graph<'a> {
 
     /// The cone of `cut` and its operands, unless it needs a buffer that the rules did not make.
     pub fn cone(self, cut: &Cut, layouts: Layouts) -> Option<(Cone, Vec<Operand>)> {
-        let mut walk = Walk { graph: self, cut, layouts, nodes: Vec::new(), operands: Vec::new(), seen: FxHashMap::default() };
+        let mut walk =
+            Walk { graph: self, cut, layouts, nodes: Vec::new(), operands: Vec::new(), seen: FxHashMap::default() };
         let results = cut.results.iter().map(|&stored| walk.visit(self.value(stored))).collect::<Option<_>>()?;
         let layout = self.space.buffers[cut.results[0].0].layout.clone();
-        Some((Cone { nodes: walk.nodes, results, layout }, walk.operands.into_iter().map(|(operand, _)| operand).collect()))
+        Some((
+            Cone { nodes: walk.nodes, results, layout },
+            walk.operands.into_iter().map(|(operand, _)| operand).collect(),
+        ))
     }
 }
 
@@ -181,7 +192,9 @@ impl Walk<'_> {
         let node = match (own.constant, graph.recipe_in(self.cut, class)) {
             (Some(value), _) => self.node(class, ConeOp::Compute(Op::Literal(value, own.ty.shape.clone())), &[]),
             (_, Some(Recipe { op: Op::Input(number, _), .. })) => self.operand(class, Operand::Input(*number))?,
-            (_, Some(Recipe { op: op @ (Op::Iota(_) | Op::Literal(..)), .. })) => self.node(class, ConeOp::Compute(op.clone()), &[]),
+            (_, Some(Recipe { op: op @ (Op::Iota(_) | Op::Literal(..)), .. })) => {
+                self.node(class, ConeOp::Compute(op.clone()), &[])
+            }
             _ if graph.is_given(class) => self.operand(class, Operand::Static(class, None))?,
             (_, Some(Recipe { op, args })) if self.cut.inside.contains(&class) => {
                 let mut visit = |(side, &arg): (usize, &ClassId)| match op {
@@ -201,7 +214,9 @@ impl Walk<'_> {
     fn packed(&mut self, class: ClassId, spec: &Contraction, side: usize) -> Option<usize> {
         let graph = self.graph;
         let (own, other) = if side == 0 { (&spec.left, &spec.right) } else { (&spec.right, &spec.left) };
-        let free = |layout: Option<&Layout>| layout.and_then(|layout| layout.panels).is_some_and(|(axis, _)| !other.contains(&own[axis]));
+        let free = |layout: Option<&Layout>| {
+            layout.and_then(|layout| layout.panels).is_some_and(|(axis, _)| !other.contains(&own[axis]))
+        };
         let stored = graph.buffer(class, free).filter(|_| graph.space.classes[class.0].constant.is_none())?;
         if graph.statics.folds(graph.space, class) {
             return self.operand(class, Operand::Static(class, graph.space.buffers[stored.0].layout.clone()));
@@ -210,7 +225,8 @@ impl Walk<'_> {
         while let Some(Recipe { op: Op::View(_), args }) = graph.recipe(base) {
             base = args[0];
         }
-        let wanted = self.layouts == Layouts::Packed && side == 1 && graph.space.classes[class.0].ty.elements() >= MIN_PACKED;
+        let wanted =
+            self.layouts == Layouts::Packed && side == 1 && graph.space.classes[class.0].ty.elements() >= MIN_PACKED;
         (wanted && !self.cut.inside.contains(&base)).then(|| self.operand(class, Operand::Stored(stored)))?
     }
 
@@ -219,7 +235,10 @@ impl Walk<'_> {
         if self.layouts == Layouts::Reordered {
             let elements = |class: ClassId| graph.space.classes[class.0].ty.elements();
             let without_dead_axes = graph.space.classes[class.0].recipes.iter().find_map(|recipe| {
-                let smaller = *recipe.args.first().filter(|&&arg| matches!(recipe.op, Op::View(_)) && elements(arg) < elements(class))?;
+                let smaller = *recipe
+                    .args
+                    .first()
+                    .filter(|&&arg| matches!(recipe.op, Op::View(_)) && elements(arg) < elements(class))?;
                 Some((recipe, smaller, graph.row_major(smaller).filter(|stored| !self.cut.results.contains(stored))?))
             });
             if let Some((recipe, smaller, stored)) = without_dead_axes {

@@ -80,7 +80,8 @@ impl Seams<'_> {
     /// The latest class that `cut` loads, could compute, and for which `test` holds.
     fn latest(&self, cut: &Cut, test: impl Fn(ClassId) -> bool) -> Option<ClassId> {
         let open = cut.frontier.iter().copied().filter(|_| cut.inside.len() < MAX_FUSED);
-        open.filter(|&class| self.graph.can_fuse(class) && test(class)).max_by_key(|class| self.graph.term.ranks[class.0])
+        open.filter(|&class| self.graph.can_fuse(class) && test(class))
+            .max_by_key(|class| self.graph.term.ranks[class.0])
     }
 
     /// The first cut, and each larger one that repeats no work.
@@ -102,7 +103,8 @@ impl Seams<'_> {
     /// `thorough`, no fold is repeated.
     pub fn recomputing(&self, cut: &Cut, thorough: bool) -> Vec<Cut> {
         let allowed = |cut: &Cut, class: ClassId| {
-            !self.is_output[class.0] && (thorough || self.count(&self.absorbed(cut, class), Op::is_fold) == self.count(cut, Op::is_fold))
+            !self.is_output[class.0]
+                && (thorough || self.count(&self.absorbed(cut, class), Op::is_fold) == self.count(cut, Op::is_fold))
         };
         let mut cuts: Vec<Cut> = Vec::new();
         for _ in 0..MAX_RECOMPUTED {
@@ -126,8 +128,13 @@ impl Seams<'_> {
         let mut joint = cut.clone();
         while joint.results.len() < MAX_RESULTS {
             let storable = |class: ClassId| shape(class) == own && graph.row_major(class).is_some();
-            let cheap = |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut).max(1);
-            let Some(class) = self.latest(&joint, |class| (self.is_private(&joint, class) || storable(class)) && cheap(class)) else { break };
+            let cheap =
+                |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut).max(1);
+            let Some(class) =
+                self.latest(&joint, |class| (self.is_private(&joint, class) || storable(class)) && cheap(class))
+            else {
+                break;
+            };
             let stored = graph.row_major(class).filter(|_| !self.is_private(&joint, class));
             joint = self.absorbed(&joint, class);
             joint.results.extend(stored);
@@ -140,14 +147,21 @@ impl Seams<'_> {
         let graph = self.graph;
         let mut groups: Vec<Cut> = Vec::new();
         let mut group_of = rustc_hash::FxHashMap::default();
-        for &output in outputs.iter().filter(|&&output| graph.can_fuse(graph.value(output)) && !graph.is_given(graph.value(output))) {
+        for &output in outputs
+            .iter()
+            .filter(|&&output| graph.can_fuse(graph.value(output)) && !graph.is_given(graph.value(output)))
+        {
             let (value, own) = (graph.value(output), self.first(output, None));
             let shape = &graph.space.classes[value.0].ty.shape;
             let args = own.inside.iter().filter_map(|&class| graph.recipe(class)).flat_map(|recipe| &recipe.args);
-            let large = |class: &ClassId| graph.space.classes[class.0].constant.is_none() && &graph.space.classes[class.0].ty.shape == shape;
+            let large = |class: &ClassId| {
+                graph.space.classes[class.0].constant.is_none() && &graph.space.classes[class.0].ty.shape == shape
+            };
             let mut reads: Vec<ClassId> = args.copied().filter(|arg| !own.inside.contains(arg)).filter(large).collect();
             reads.sort_unstable();
-            let has_room = |&group: &usize| groups[group].results.len() < MAX_RESULTS && groups[group].inside.len() + own.inside.len() <= MAX_FUSED;
+            let has_room = |&group: &usize| {
+                groups[group].results.len() < MAX_RESULTS && groups[group].inside.len() + own.inside.len() <= MAX_FUSED
+            };
             let group = reads.iter().filter_map(|read| group_of.get(read).copied()).find(has_room);
             match group {
                 Some(group) if groups[group].results.iter().any(|&other| graph.value(other) == value) => {}

@@ -22,7 +22,13 @@ pub(super) fn stored(graph: Graph<'_>, is_output: &[bool]) -> Vec<bool> {
     let mut stored = is_output.to_vec();
     for &class in term.needed.iter().rev() {
         let consumers = &term.consumers[class.0];
-        let through = |&consumer: &ClassId| if graph.op(consumer).is_some_and(Op::is_pointwise) { (indexing[consumer.0], true) } else { (consumer, false) };
+        let through = |&consumer: &ClassId| {
+            if graph.op(consumer).is_some_and(Op::is_pointwise) {
+                (indexing[consumer.0], true)
+            } else {
+                (consumer, false)
+            }
+        };
         let repeats = |&consumer: &ClassId| match graph.op(consumer) {
             Some(Op::View(_)) => elements(consumer) > elements(class) || repeated[consumer.0],
             op => matches!(op, Some(Op::Contract(_))),
@@ -51,7 +57,8 @@ pub(super) fn stored(graph: Graph<'_>, is_output: &[bool]) -> Vec<bool> {
             }
             folds |= brings[arg.0].1;
         }
-        stored[class.0] = is_output[class.0] || (stored[class.0] && (reads.len() > MAX_INLINED_READS || (folds && !reads.is_empty())));
+        stored[class.0] = is_output[class.0]
+            || (stored[class.0] && (reads.len() > MAX_INLINED_READS || (folds && !reads.is_empty())));
         brings[class.0] = match recipe {
             _ if graph.space.classes[class.0].constant.is_some() => Default::default(),
             Some(_) if !stored[class.0] && graph.can_fuse(class) => (reads, folds),

@@ -98,7 +98,14 @@ impl Prepared {
     /// Adds the kernels of `strategy` to `found`. Returns those that a fixed strategy uses.
     ///
     /// With `thorough`, search is also offered kernels that repeat dear work, which saves memory.
-    pub fn enumerate(&self, strategy: Strategy, thorough: bool, pricer: &mut Pricer<'_>, found: &mut Candidates, watch: &Watch<'_>) -> Result<Vec<usize>> {
+    pub fn enumerate(
+        &self,
+        strategy: Strategy,
+        thorough: bool,
+        pricer: &mut Pricer<'_>,
+        found: &mut Candidates,
+        watch: &Watch<'_>,
+    ) -> Result<Vec<usize>> {
         let mut enumerator = candidates::Enumerator { region: self, pricer, found, watch };
         match strategy {
             Strategy::Saturate => enumerator.search(thorough).map(|()| Vec::new()),

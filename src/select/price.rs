@@ -25,7 +25,8 @@ pub(crate) struct Priced {
 impl Priced {
     /// The kernel, which is built again only for the few cones that are chosen.
     pub fn kernel(&self, machine: &Machine) -> Result<Arc<Kernel>> {
-        let kernel = self.kernel.get_or_init(|| Drafts::new(&self.cone, machine).kernel(&self.schedule, machine).map(Arc::new));
+        let kernel =
+            self.kernel.get_or_init(|| Drafts::new(&self.cone, machine).kernel(&self.schedule, machine).map(Arc::new));
         kernel.clone().ok_or_else(|| Error::internal("a priced cone has no kernel"))
     }
 }
@@ -68,7 +69,8 @@ impl<'a> Pricer<'a> {
         if let Some((cost, schedule, kernel, features)) = best {
             let in_place = features.in_place(&kernel, machine);
             let cost_in_place = checked_cost(self.model, &in_place, &machine.target)?;
-            priced = Some(Arc::new(Priced { cone: cone.clone(), schedule, cost, cost_in_place, kernel: OnceLock::new() }));
+            priced =
+                Some(Arc::new(Priced { cone: cone.clone(), schedule, cost, cost_in_place, kernel: OnceLock::new() }));
         }
         self.known.insert(cone, priced.clone());
         Ok(priced)

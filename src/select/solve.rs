@@ -60,7 +60,8 @@ impl Selection {
     /// candidates with one result each.
     pub fn solve(&self, budget: &Budget, starts: &[&[usize]]) -> Result<Picks> {
         let nodes = |start: &&[usize]| start.iter().filter_map(|number| self.first.get(number).copied()).collect();
-        let solution = self.problem.solve_from(budget, &starts.iter().map(nodes).collect::<Vec<_>>()).map_err(Error::internal)?;
+        let solution =
+            self.problem.solve_from(budget, &starts.iter().map(nodes).collect::<Vec<_>>()).map_err(Error::internal)?;
         let mut picks: Vec<Pick> = Vec::new();
         let mut places = FxHashMap::default();
         for &(number, given) in solution.nodes().iter().map(|node| &self.nodes[node.index()]) {

@@ -44,7 +44,9 @@ impl Statics {
         }
         while let Some((id, way)) = todo.pop_front() {
             let args = way.args(space, id);
-            let Some(sources) = args.iter().map(|arg| Some(ways[arg.0]?.1)).collect::<Option<Vec<usize>>>() else { continue };
+            let Some(sources) = args.iter().map(|arg| Some(ways[arg.0]?.1)).collect::<Option<Vec<usize>>>() else {
+                continue;
+            };
             let (class, op) = (&space.classes[id.0], way.op(space, id));
             let source = match op {
                 Some(Op::Weight(..)) => class.ty.bytes(),
@@ -64,7 +66,8 @@ impl Statics {
 
     /// Whether the class is a weight, or small enough to become one.
     pub fn folds(&self, space: &Space, class: ClassId) -> bool {
-        self.ways[class.0].is_some_and(|(_, source)| space.classes[class.0].ty.bytes() <= FOLDED_BYTES.max(source.saturating_mul(2)))
+        self.ways[class.0]
+            .is_some_and(|(_, source)| space.classes[class.0].ty.bytes() <= FOLDED_BYTES.max(source.saturating_mul(2)))
     }
 
     /// The number of the program's weight that the class is, unchanged.
@@ -74,7 +77,8 @@ impl Statics {
 
     /// The value of a class that [`Statics::folds`].
     pub fn evaluate(&self, space: &Space, class: ClassId, weights: &[Tensor]) -> Result<Tensor> {
-        let way = |id: ClassId| self.ways[id.0].map(|(way, _)| way).ok_or_else(|| Error::internal("a weight has no value"));
+        let way =
+            |id: ClassId| self.ways[id.0].map(|(way, _)| way).ok_or_else(|| Error::internal("a weight has no value"));
         let mut known: FxHashMap<ClassId, Tensor> = FxHashMap::default();
         let mut todo = vec![class];
         while let Some(&id) = todo.last() {

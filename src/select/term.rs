@@ -73,7 +73,8 @@ impl Term {
         let mut waiting: Vec<Vec<usize>> = vec![Vec::new(); count];
         let mut ready = BinaryHeap::new();
         for (id, class) in space.classes.iter().enumerate() {
-            let recipes = class.recipes.iter().enumerate().filter(|(number, _)| preferred[id].is_none_or(|only| only == *number));
+            let recipes =
+                class.recipes.iter().enumerate().filter(|(number, _)| preferred[id].is_none_or(|only| only == *number));
             let loads = class.loads.iter().map(|stored| (None, std::slice::from_ref(&space.buffers[stored.0].value)));
             for (recipe, args) in recipes.map(|(number, recipe)| (Some(number), &recipe.args[..])).chain(loads) {
                 args.iter().for_each(|arg| waiting[arg.0].push(options.len()));
@@ -81,7 +82,12 @@ impl Term {
                 options.push((id, recipe, args.len()));
             }
         }
-        let mut term = Self { recipes: vec![None; count], ranks: vec![usize::MAX; count], consumers: vec![Vec::new(); count], needed: Vec::new() };
+        let mut term = Self {
+            recipes: vec![None; count],
+            ranks: vec![usize::MAX; count],
+            consumers: vec![Vec::new(); count],
+            needed: Vec::new(),
+        };
         let mut order = Vec::with_capacity(count);
         while let Some(Reverse((_, option))) = ready.pop() {
             let (id, recipe, _) = options[option];
@@ -126,7 +132,8 @@ impl Term {
 
     /// Whether both terms compute the outputs in the same way.
     pub fn same_as(&self, other: &Self) -> bool {
-        self.needed.len() == other.needed.len() && self.needed.iter().all(|class| self.recipes[class.0] == other.recipes[class.0])
+        self.needed.len() == other.needed.len()
+            && self.needed.iter().all(|class| self.recipes[class.0] == other.recipes[class.0])
     }
 }
 
@@ -143,7 +150,9 @@ fn work(recipe: &Recipe, space: &Space, elements: usize) -> f64 {
     let each = match &recipe.op {
         op if op.is_leaf() => return 0.0,
         Op::View(map) => return map.layers().len() as f64,
-        Op::Contract(_) => return 64.0 + products(&recipe.op, space, &recipe.args) + 4.0 * elements as f64 + operands(),
+        Op::Contract(_) => {
+            return 64.0 + products(&recipe.op, space, &recipe.args) + 4.0 * elements as f64 + operands();
+        }
         op if op.is_fold() => return 64.0 + 2.0 * operands() + 8.0 * elements as f64,
         Op::Unary(op) => unary_weight(*op),
         Op::Binary(op) => binary_weight(*op),

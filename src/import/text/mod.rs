@@ -60,6 +60,11 @@ pub fn parse(source: &str, file_name: impl AsRef<Path>, options: &LoadOptions) -
     reader.finish().and_then(|program| super::donate(program, options)).map_err(|error| error.at(source.name))
 }
 
+/// Whether programs have an operator called `name`.
+pub(crate) fn is_operator(name: &str) -> bool {
+    operators::usage(name).is_some()
+}
+
 /// Whether the file at `path`, which holds `bytes`, is meant as text.
 pub(super) fn is_text(path: &Path, bytes: &[u8]) -> bool {
     let named = |extension| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(extension));

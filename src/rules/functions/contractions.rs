@@ -1,97 +1,116 @@
-//! The labels of contractions, and regrouping a product of three tensors.
+//! Moving factors, transposes and concatenations across one contraction.
+
+use egg::{Id, Language};
 
 use super::Functions;
-use crate::ir::Contraction;
-use crate::rules::attr::Sort::{self, Number, Tensor};
+use crate::ir::{Contraction, IndexMap, Strided, row_major};
+use crate::rules::analysis::attr;
+use crate::rules::attr::Attr;
+use crate::rules::attr::Sort::{self, Map, Number, Tensor};
+use crate::rules::geometry::{has, permutation};
+use crate::rules::lang::Head;
 use crate::rules::value::{Args, Val};
 
-/// A regrouping that saves work may build on this many operations that rules made. This is what
-/// keeps the regroupings of a long chain linear in its length.
-const MAX_NOVELTY: u32 = 8;
-/// The same, for a regrouping that only moves work to optimize time.
-const MAX_STATIC_NOVELTY: u32 = 2;
+/// A tensor with more consumers than this is not searched for contractions to merge.
+const MAX_CONSUMERS: usize = 64;
 
-/// Two nested contractions as one sum of products of three tensors, numbered as they are written.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Product {
-    labels: [Vec<usize>; 3],
-    /// Labels `0..rank` are the result's.
-    rank: usize,
-    /// The two that the inner contraction multiplies.
-    inner: [usize; 2],
+/// One of the three tensors of a contraction.
+#[derive(Clone, Copy)]
+enum Side {
+    Left,
+    Right,
+    Result,
+}
+
+impl Side {
+    fn labels(self, spec: &Contraction) -> Vec<usize> {
+        match self {
+            Self::Left => spec.left.clone(),
+            Self::Right => spec.right.clone(),
+            Self::Result => (0..spec.rank).collect(),
+        }
+    }
 }
 
 pub(super) fn define(all: &mut Functions) {
-    let specs = [Sort::Contraction; 2];
-    all.function("left-nested", &specs, Sort::Product, |a| Product::new(a.contraction(0)?, a.contraction(1)?, true));
-    all.function("right-nested", &specs, Sort::Product, |a| Product::new(a.contraction(0)?, a.contraction(1)?, false));
-    let grouping = [Sort::Product, Number, Number];
-    all.function("pair", &grouping, Sort::Contraction, |a| {
-        let (product, pair) = grouped(a)?;
-        Contraction::new(&product.labels[pair[0]], &product.labels[pair[1]], &product.kept(pair)).ok()
+    for (name, from, to) in [
+        ("left-to-result", Side::Left, Side::Result),
+        ("right-to-result", Side::Right, Side::Result),
+        ("result-to-left", Side::Result, Side::Left),
+        ("result-to-right", Side::Result, Side::Right),
+        ("left-to-right", Side::Left, Side::Right),
+    ] {
+        all.function(name, &[Sort::Contraction, Tensor, Tensor, Tensor], Map, move |a| carry(a, from, to));
+    }
+    let through = [Sort::Contraction, Map, Tensor];
+    all.function("untranspose-left", &through, Sort::Contraction, |a| {
+        let spec = a.contraction(0)?;
+        Contraction::new(&untransposed(a, &spec.left)?, &spec.right, &Side::Result.labels(spec)).ok()
     });
-    all.function("rest", &grouping, Sort::Contraction, |a| {
-        let (product, pair) = grouped(a)?;
-        let (kept, third, result) = (product.kept(pair), product.third(pair), Vec::from_iter(0..product.rank));
-        let (left, right) = if pair[0] == 0 { (&kept[..], third) } else { (third, &kept[..]) };
-        Contraction::new(left, right, &result).ok()
+    all.function("untranspose-right", &through, Sort::Contraction, |a| {
+        let spec = a.contraction(0)?;
+        Contraction::new(&spec.left, &untransposed(a, &spec.right)?, &Side::Result.labels(spec)).ok()
     });
-    all.guard("worth-pairing", &[Sort::Product, Number, Number, Tensor, Tensor, Tensor], worth_pairing);
+    all.function("right-axis", &[Sort::Contraction, Number], Number, |a| {
+        let (spec, label) = (a.contraction(0)?, a.index(1)?);
+        spec.right.iter().position(|&other| other == label && !spec.left.contains(&label))
+    });
+    all.function("siblings", &[Sort::Contraction, Tensor], Number, |a| Some(siblings(a)?.len()));
+    all.function("sibling", &[Sort::Contraction, Tensor, Number], Tensor, |a| {
+        Some(Val::Class(*siblings(a)?.get(a.index(2)?)?))
+    });
+    all.function("share", &[Sort::Contraction, Tensor, Tensor], Map, share);
 }
 
-fn grouped<'a>(args: &Args<'a>) -> Option<(&'a Product, [usize; 2])> {
-    let (Val::Product(product), pair) = (&args.values[0], [args.index(1)?, args.index(2)?]) else { return None };
-    (pair[0] < pair[1] && pair[1] < 3).then_some((product, pair))
+/// The map that shows a factor, shaped like one side of the contraction of the last two arguments,
+/// in the shape of another. The factor must not vary along a label that the other lacks.
+fn carry(args: &Args<'_>, from: Side, to: Side) -> Option<IndexMap> {
+    let (spec, factor) = (args.contraction(0)?, args.facts(1)?);
+    let extents = spec.extents(args.shape(2)?, args.shape(3)?).ok().filter(|extents| !extents.contains(&0))?;
+    let (from, to) = (from.labels(spec), to.labels(spec));
+    let shape_of = |labels: &[usize]| labels.iter().map(|&label| extents[label]).collect::<Vec<_>>();
+    let fits = |(axis, label): (usize, &usize)| to.contains(label) || extents[*label] == 1 || has(factor.dead, axis);
+    if factor.shape() != shape_of(&from) || !from.iter().enumerate().all(fits) {
+        return None;
+    }
+    let dense = row_major(factor.shape());
+    let stride = |label| from.iter().position(|other| other == label).map_or(0, |axis| dense[axis]);
+    let map = Strided { shape: shape_of(&to), strides: to.iter().map(stride).collect(), offset: 0 };
+    IndexMap::strided(factor.shape(), map).ok()
 }
 
-impl Product {
-    fn new(outer: &Contraction, inner: &Contraction, on_left: bool) -> Option<Self> {
-        let (nested, other) = if on_left { (&outer.left, &outer.right) } else { (&outer.right, &outer.left) };
-        let unused = outer.left.len() + outer.right.len();
-        let rename = |labels: &[usize]| labels.iter().map(|&l| nested.get(l).copied().unwrap_or(unused + l)).collect();
-        let (a, b, c) = (rename(&inner.left), rename(&inner.right), other.clone());
-        let (labels, pair) = if on_left { ([a, b, c], [0, 1]) } else { ([c, a, b], [1, 2]) };
-        (nested.len() == inner.rank).then_some(Self { labels, rank: outer.rank, inner: pair })
-    }
-
-    fn third(&self, pair: [usize; 2]) -> &[usize] {
-        &self.labels[3 - pair[0] - pair[1]]
-    }
-
-    /// The labels of the product of `pair`, in a matrix product's order: shared, left, right.
-    fn kept(&self, pair: [usize; 2]) -> Vec<usize> {
-        let [left, right] = pair.map(|operand| &self.labels[operand]);
-        let (shared, own): (Vec<usize>, Vec<usize>) = left.iter().partition(|label| right.contains(label));
-        let all = shared.into_iter().chain(own).chain(right.iter().copied().filter(|label| !left.contains(label)));
-        all.filter(|label| *label < self.rank || self.third(pair).contains(label)).collect()
-    }
-
-    /// The multiply-adds of the product of `pair`, and of that with the third tensor.
-    fn work(&self, pair: [usize; 2], shapes: [&[usize]; 3]) -> [f64; 2] {
-        let extents = self.labels.iter().zip(shapes).flat_map(|(labels, shape)| labels.iter().zip(shape));
-        let extents: std::collections::BTreeMap<&usize, &usize> = extents.collect();
-        let over = |a: &[usize], b: &[usize]| {
-            let used = extents.iter().filter(|(label, _)| a.contains(label) || b.contains(label));
-            used.map(|(_, extent)| **extent as f64).product()
-        };
-        [over(&self.labels[pair[0]], &self.labels[pair[1]]), over(&self.kept(pair), self.third(pair))]
-    }
+/// The labels of a tensor whose transpose has these.
+fn untransposed(args: &Args<'_>, labels: &[usize]) -> Option<Vec<usize>> {
+    let order = permutation(args.map(1)?, args.shape(2)?).filter(|order| order.len() == labels.len())?;
+    (0..order.len()).map(|axis| Some(labels[order.iter().position(|&other| other == axis)?])).collect()
 }
 
-/// Whether multiplying the given pair first could pay. Without this, a chain of `n` has `n³` regroupings.
-fn worth_pairing(args: &Args<'_>) -> Option<bool> {
-    let (product, pair) = grouped(args)?;
-    let facts = [args.facts(3)?, args.facts(4)?, args.facts(5)?];
-    let work = |pair: [usize; 2]| {
-        let [first, second] = product.work(pair, facts.map(|facts| facts.shape()));
-        let at_run_time = if pair.iter().all(|&operand| facts[operand].is_static) { second } else { first + second };
-        (first + second, at_run_time)
-    };
-    let ((old, old_at_run_time), (new, new_at_run_time)) = (work(product.inner), work(pair));
-    let novelty = facts.iter().fold(0u32, |sum, facts| sum.saturating_add(facts.novelty));
-    Some(
-        (new < old && novelty <= MAX_NOVELTY)
-            || (new_at_run_time < old_at_run_time && novelty <= MAX_STATIC_NOVELTY)
-            || (new == old && novelty == 0),
-    )
+/// The static values of the source program that a tensor is contracted with under these labels.
+fn siblings(args: &Args<'_>) -> Option<Vec<Id>> {
+    let (graph, spec, shared) = (args.graph, args.contraction(0)?, args.class(1)?);
+    let consumers = Some(graph[shared].parents()).filter(|consumers| consumers.len() <= MAX_CONSUMERS)?;
+    let contractions = consumers.map(|id| graph.id_to_node(id)).filter(|node| node.head() == Some(Head::Contract));
+    let mut found: Vec<Id> = contractions
+        .map(Language::children)
+        .filter(|children| matches!(attr(graph, children[0]), Some(Attr::Contraction(other)) if **other == *spec))
+        .filter(|children| graph.find(children[1]) == shared)
+        .map(|children| graph.find(children[2]))
+        .filter(|&other| graph[other].data.is_static && graph[other].data.novelty == 0)
+        .collect();
+    found.sort_unstable();
+    found.dedup();
+    Some(found)
+}
+
+/// The map that takes one sibling's part from the contraction with all of them, joined along the
+/// result's last axis.
+fn share(args: &Args<'_>) -> Option<IndexMap> {
+    let (spec, all, own) = (args.contraction(0)?, siblings(args)?, args.class(2)?);
+    let last = spec.rank.checked_sub(1)?;
+    let axis = spec.right.iter().position(|&label| label == last)?;
+    let width = |siblings: &[Id]| siblings.iter().map(|&id| args.graph[id].data.shape()[axis]).sum();
+    let mut shape = spec.extents(args.shape(1)?, args.shape(2)?).ok()?[..spec.rank].to_vec();
+    let count = std::mem::replace(&mut shape[last], width(&all));
+    crate::TensorType::new(args.ty(1)?.dtype, &shape[..]).ok()?;
+    IndexMap::slice(&shape, last, width(&all[..all.iter().position(|&id| id == own)?]), count, 1).ok()
 }

@@ -3,7 +3,7 @@
 use super::Functions;
 use crate::ir::{IndexMap, Strided, row_major};
 use crate::rules::analysis::Facts;
-use crate::rules::attr::Sort::{List, Map, Tensor};
+use crate::rules::attr::Sort::{Map, Tensor};
 use crate::rules::geometry::has;
 
 /// The most layers of a composed map, which bounds the size of index expressions.
@@ -15,9 +15,6 @@ pub(super) fn define(all: &mut Functions) {
         outer.check(inner.shape()).ok()?;
         Some(inner.then(outer)).filter(|map| map.layers().len() <= MAX_LAYERS)
     });
-    all.function("permutation", &[List, Tensor], Map, |a| IndexMap::permute(a.shape(1)?, a.list(0)?).ok());
-    all.function("reshaping", &[List, Tensor], Map, |a| IndexMap::reshape(a.shape(1)?, a.list(0)?).ok());
-    all.function("broadcasting", &[List, Tensor], Map, |a| IndexMap::broadcast(a.shape(1)?, a.list(0)?).ok());
     all.guard("identity", &[Map, Tensor], |a| Some(a.map(0)?.is_identity(a.shape(1)?)));
     all.guard("contiguous", &[Map], |a| Some(a.map(0)?.contiguous().is_some()));
     all.guard("enlarges", &[Map, Tensor], |a| Some(a.map(0)?.shape().iter().product::<usize>() > a.ty(1)?.elements()));

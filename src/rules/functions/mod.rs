@@ -3,8 +3,10 @@
 //! A function that gives `None` declines: the rule does not fire there, and a guard counts as false.
 
 mod contractions;
+mod folds;
 mod general;
 mod maps;
+mod products;
 mod storage;
 mod tensors;
 
@@ -12,7 +14,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-pub(crate) use contractions::Product;
+pub(crate) use products::Product;
 
 use super::attr::Sort;
 use super::value::{Args, Computed};
@@ -52,7 +54,9 @@ impl Functions {
         general::define(&mut all);
         tensors::define(&mut all);
         maps::define(&mut all);
+        folds::define(&mut all);
         contractions::define(&mut all);
+        products::define(&mut all);
         storage::define(&mut all);
         all
     }

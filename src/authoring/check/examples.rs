@@ -1,0 +1,47 @@
+//! Running the programs on which a rule says that it must fire, or must not.
+
+use crate::import::sexp::{Source, Span};
+use crate::import::{LoadOptions, text};
+use crate::ir::regions::Function;
+use crate::rules::{FloatTier, Rule, RuleSet};
+use crate::saturate::{Settings, saturate};
+use crate::{Program, Result};
+
+/// Examples are saturated as for 32-byte vectors, whatever the machine, so that they mean the same everywhere.
+const PANEL_BYTES: usize = 64;
+
+/// Saturates each example of `rule` under `context`, and tells what is wrong with the first that fails.
+pub(super) fn run(rule: &Rule, context: &RuleSet) -> Result<(), String> {
+    let (name, text) = &rule.0.file;
+    let mut rules = context.clone();
+    rules.put(rule);
+    let tier = rule.tier().max(FloatTier::default());
+    let settings = Settings { rules, tier, panel_bytes: Some(PANEL_BYTES), ..Settings::default() };
+    for example in &rule.0.examples {
+        let source = Source { name, text };
+        let program = program(source, example.span).map_err(|error| error.to_string())?;
+        let place = source.place(example.span);
+        match (example.fires, fires(rule, &program, &settings).map_err(|error| error.at(&place).to_string())?) {
+            (true, false) => return Err(format!("{place}: the rule must fire on this example, but does not")),
+            (false, true) => return Err(format!("{place}: the rule must not fire on this example, but does")),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn program(source: Source<'_>, span: Span) -> Result<Program> {
+    // Blanks in the place of what comes before keep the lines and columns of errors right.
+    let before = source.text[..span.start].trim_start_matches('\u{feff}').chars();
+    let blanks: String = before.map(|c| if matches!(c, '\n' | '\r') { c } else { ' ' }).collect();
+    text::parse(&(blanks + &source.text[span.start..span.end]), source.name, &LoadOptions::default())
+}
+
+fn fires(rule: &Rule, program: &Program, settings: &Settings) -> Result<bool> {
+    let mut fired = false;
+    for region in &Function::new(program).regions {
+        let stats = saturate(region, &program.weights, settings)?.rules;
+        fired |= stats.iter().any(|stats| stats.name == rule.name() && stats.matches > 0);
+    }
+    Ok(fired)
+}

@@ -1,0 +1,271 @@
+//! Drawing a well-typed instance of a pattern, in an e-graph of its own, on which the rule fires.
+
+use egg::{Id, Subst, Var};
+
+use super::propose::{Mentions, Proposal, Proposer, with};
+use super::tape::Tape;
+use crate::ir::{BufferizeOpts, DeviceSpec, Op, TensorType};
+use crate::rules::analysis::{Analyzer, Graph, attr};
+use crate::rules::attr::{Attr, Sort};
+use crate::rules::build::Built;
+use crate::rules::lang::{Head, Node, Type};
+use crate::rules::rewrite::{Action, Production, Refusal};
+use crate::rules::term::{Bindings, Term};
+use crate::rules::value::Val;
+
+/// The most elements of a tensor in an ordinary instance, and in a large one.
+const MAX_ELEMENTS: [usize; 2] = [400, 1 << 21];
+/// How often a node's operands are drawn in the hope of fitting the variables already bound.
+const PROPOSALS: usize = 16;
+
+pub(super) struct Instance {
+    pub graph: Graph,
+    pub root: Id,
+    pub subst: Subst,
+    pub right: Built,
+    /// The tape that draws it.
+    pub choices: Vec<usize>,
+}
+
+/// Draws instances of one direction of a rule.
+pub(super) struct Instances<'a> {
+    pub production: &'a Production,
+    mentions: Mentions,
+    /// Whether extents are in the tens and thousands, for a guard that refuses anything smaller.
+    pub large: bool,
+}
+
+impl<'a> Instances<'a> {
+    pub fn new(production: &'a Production) -> Self {
+        let mut mentions = Mentions::default();
+        let clauses = production.clauses.iter().map(|clause| match &clause.action {
+            Action::Equal(_, term) | Action::Let(_, term) | Action::Require(term) => term,
+            Action::Shorthand(written) => &written.list,
+        });
+        for part in clauses.chain([&production.right]).flat_map(Term::parts) {
+            match part {
+                Term::Value(Val::Number(number)) => mentions.numbers.push(*number),
+                Term::Value(value) => mentions.lists.extend(value.list().map(<[usize]>::to_vec)),
+                _ => {}
+            }
+        }
+        Self { production, mentions, large: false }
+    }
+
+    /// The instance that `tape` draws. The error is `None` where it drew nothing well-typed.
+    pub fn draw(&self, tape: Tape) -> Result<Instance, Option<Refusal<'a>>> {
+        let mut types = Proposer::new(tape, &self.mentions, self.large);
+        let want = TensorType::new(types.dtype(), types.shape()).map_err(|_| None)?;
+        let panel_bytes = Some(8 << types.tape.below(2));
+        let mut drawer = Drawer {
+            production: self.production,
+            most: MAX_ELEMENTS[usize::from(self.large)],
+            types,
+            graph: Graph::new(Analyzer { panel_bytes, importing: true, ..Analyzer::default() }),
+            subst: Subst::default(),
+            leaves: Vec::new(),
+        };
+        let root = drawer.term(Some(&self.production.left), self.production.sort(), &want, 0).ok_or(None)?;
+        drawer.siblings(root);
+        let Drawer { mut graph, subst, types, .. } = drawer;
+        graph.rebuild();
+        let right = self.production.build(&graph, root, &subst)?;
+        Ok(Instance { graph, root, subst, right, choices: types.tape.finish() })
+    }
+}
+
+struct Drawer<'a> {
+    production: &'a Production,
+    most: usize,
+    types: Proposer<'a>,
+    graph: Graph,
+    subst: Subst,
+    /// What tensor variables have stood for, so that two can be the same.
+    leaves: Vec<Id>,
+}
+
+impl Drawer<'_> {
+    fn bound(&self, var: usize) -> Option<Id> {
+        self.subst.get(Var::from_u32(var as u32)).copied()
+    }
+
+    /// A class of type `want` that matches `term`, or any class where there is no term.
+    fn term(&mut self, term: Option<&Term>, sort: Sort, want: &TensorType, depth: usize) -> Option<Id> {
+        // An empty axis does not make up for a huge one: folding it away leaves the others.
+        if want.shape.iter().map(|&extent| extent.max(1)).product::<usize>() > self.most {
+            return None;
+        }
+        let id = match term {
+            Some(Term::Node(head, children)) => self.node(*head, children, want, 0)?,
+            Some(&Term::Var(var)) => {
+                let id = match (self.bound(var), self.required(var)) {
+                    (Some(id), _) => id,
+                    (_, Some(Val::Number(n))) => self.leaf(Op::Literal(n.to_scalar(want.dtype)?, want.shape.clone())),
+                    (_, Some(Val::Literal(value, shape))) => self.leaf(Op::Literal(value, shape.to_vec())),
+                    _ => self.term(None, sort, want, 0)?,
+                };
+                self.subst.insert(Var::from_u32(var as u32), id);
+                id
+            }
+            _ if sort == Sort::Buffer => self.node(Head::Bufferize, &[], want, depth)?,
+            _ => self.tensor(want, depth)?,
+        };
+        (**self.graph[id].data.ty.tensor()? == *want).then_some(id)
+    }
+
+    /// The value that the pattern has in the place of a variable.
+    fn required(&self, var: usize) -> Option<Val> {
+        let written = self.production.clauses.iter().find_map(|clause| match &clause.action {
+            Action::Equal(other, term) if *other == var => Some(term),
+            _ => None,
+        })?;
+        let value = |var| Some(Val::of_class(&self.graph, self.bound(var)?));
+        written.eval(&self.graph, &(0..self.production.variables.len()).map(value).collect::<Bindings>()).ok()
+    }
+
+    /// A value for a tensor variable: each kind that a guard can tell from the others.
+    fn tensor(&mut self, want: &TensorType, depth: usize) -> Option<Id> {
+        let made = [Head::Binary, Head::Unary, Head::Reduce, Head::Contract, Head::Contract, Head::Pad, Head::View];
+        let drawn = match self.types.tape.below(if depth == 0 { 20 } else { 8 }) {
+            8..12 => {
+                let value = self.types.constant(want.dtype);
+                Some(self.leaf(Op::Literal(value, want.shape.clone())))
+            }
+            12..15 => self.broadcast(want),
+            15..17 => self.types.tape.pick(&made).and_then(|head| self.node(head, &[], want, depth + 1)),
+            17 => self.pinned(want),
+            18 | 19 => {
+                let alike = |&id: &Id| self.graph[id].data.ty.tensor().is_some_and(|ty| **ty == *want);
+                let earlier: Vec<Id> = self.leaves.iter().copied().filter(alike).collect();
+                self.types.tape.pick(&earlier)
+            }
+            _ => None,
+        };
+        let id = drawn.unwrap_or_else(|| self.data(want));
+        self.leaves.push(id);
+        Some(id)
+    }
+
+    /// A new input or weight.
+    fn data(&mut self, ty: &TensorType) -> Id {
+        let leaf = if self.types.tape.below(5) < 3 { Op::Input } else { Op::Weight };
+        self.leaf(leaf(self.graph.analysis.added, ty.clone()))
+    }
+
+    fn leaf(&mut self, op: Op) -> Id {
+        self.graph.add(Node::Leaf(op.into()))
+    }
+
+    fn broadcast(&mut self, want: &TensorType) -> Option<Id> {
+        let small: Vec<usize> = want.shape.iter().map(|&n| if self.types.tape.one_in(2) { n } else { 1 }).collect();
+        let map = crate::ir::IndexMap::broadcast(&small, &want.shape).ok()?;
+        let source = self.data(&TensorType::new(want.dtype, small).ok()?);
+        let map = self.graph.add(Node::Attr(Attr::Map(map.into())));
+        self.add(Head::View, vec![map, source])
+    }
+
+    fn pinned(&mut self, want: &TensorType) -> Option<Id> {
+        let opts = BufferizeOpts { removable: false, ..BufferizeOpts::new(DeviceSpec::Cpu) };
+        let children = vec![self.graph.add(Node::Attr(Attr::Options(opts))), self.data(want)];
+        let buffer = self.add(Head::Bufferize, children)?;
+        self.add(Head::Load, vec![buffer])
+    }
+
+    fn add(&mut self, head: Head, children: Vec<Id>) -> Option<Id> {
+        let node = Node::new(head, children);
+        node.infer(|child| &self.graph[child].data.ty).ok()?;
+        Some(self.graph.add(node))
+    }
+
+    /// A node of type `want`. Where `children` is empty, they are all drawn freely.
+    fn node(&mut self, head: Head, children: &[Term], want: &TensorType, depth: usize) -> Option<Id> {
+        let count = head.attributes();
+        let known: Vec<Option<Vec<usize>>> = children.iter().skip(count).map(|child| self.known_shape(child)).collect();
+        let (attrs, operands) = (0..PROPOSALS).find_map(|_| self.proposal(head, children, &known, want))?;
+        let mut ids = Vec::new();
+        for (at, attr) in attrs.into_iter().enumerate() {
+            ids.push(self.graph.add(Node::Attr(attr)));
+            if let Some(&Term::Var(var)) = children.get(at) {
+                self.subst.insert(Var::from_u32(var as u32), ids[at]);
+            }
+        }
+        for (at, ty) in (count..).zip(&operands) {
+            ids.push(self.term(children.get(at), head.children()[at], ty, depth)?);
+        }
+        self.add(head, ids)
+    }
+
+    /// One proposal, if it has type `want` and operands of the shapes that are `known`.
+    fn proposal(
+        &mut self,
+        head: Head,
+        children: &[Term],
+        known: &[Option<Vec<usize>>],
+        want: &TensorType,
+    ) -> Option<Proposal> {
+        let mut given: Vec<Option<Attr>> =
+            (0..head.attributes()).map(|at| self.given(children.get(at)?, want)).collect();
+        if let (Head::View, [map @ None], [Some(source)]) = (head, &mut given[..], known) {
+            *map = Some(self.types.view(source, &want.shape)?);
+        }
+        let (attrs, operands) = self.types.node(head, &given, want)?;
+        let fits = known.iter().zip(&operands).all(|(known, ty)| known.as_ref().is_none_or(|shape| *shape == ty.shape));
+        let types =
+            attrs.iter().cloned().map(Type::Attr).chain(operands.iter().map(|ty| Type::Tensor(ty.clone().into())));
+        let types: Vec<Type> = types.collect();
+        let typed = || {
+            head.infer(&types.iter().collect::<Vec<_>>()).is_ok_and(|ty| ty.tensor().is_some_and(|ty| **ty == *want))
+        };
+        (fits && (head.children().contains(&Sort::Buffer) || typed())).then_some((attrs, operands))
+    }
+
+    /// The attribute that `term` must be, if it is not free.
+    fn given(&mut self, term: &Term, want: &TensorType) -> Option<Attr> {
+        let var = match term {
+            Term::Value(value) => return value.to_attr(),
+            &Term::Var(var) => var,
+            _ => return None,
+        };
+        if let Some(bound) = self.bound(var) {
+            return attr(&self.graph, bound).cloned();
+        }
+        let written = self.production.clauses.iter().find_map(|clause| match &clause.action {
+            Action::Shorthand(written) if written.var == var => Some(written),
+            _ => None,
+        });
+        let Some(written) = written else { return self.required(var)?.to_attr() };
+        let list = if let Term::Value(list) = &written.list { list.list() } else { None };
+        self.types.shorthand(written.shorthand, list, &want.shape)
+    }
+
+    /// The shape of `term`, where a variable that is already bound decides it.
+    fn known_shape(&self, term: &Term) -> Option<Vec<usize>> {
+        match term {
+            &Term::Var(var) => match &self.graph[self.bound(var)?].data.ty {
+                Type::Attr(Attr::Map(map)) => Some(map.shape().to_vec()),
+                other => Some(other.tensor()?.shape.clone()),
+            },
+            Term::Node(Head::View, children) => self.known_shape(&children[0]),
+            Term::Node(head, children) if head.is_pointwise() || *head == Head::Load || head.sort() == Sort::Buffer => {
+                children.iter().find_map(|child| self.known_shape(child))
+            }
+            _ => None,
+        }
+    }
+
+    /// Sometimes contracts the left operand of `root` with more weights, for rules that look around a match.
+    fn siblings(&mut self, root: Id) -> Option<()> {
+        let Node::Apply(Head::Contract, [labels, shared, own, ..]) = *self.graph.id_to_node(root) else { return None };
+        let (Attr::Contraction(spec), ty) = (attr(&self.graph, labels)?, self.graph[own].data.ty.tensor()?.clone())
+        else {
+            return None;
+        };
+        let free = spec.right.iter().position(|&label| label + 1 == spec.rank && !spec.left.contains(&label))?;
+        for _ in 0..self.types.tape.below(3) {
+            let ty = TensorType::new(ty.dtype, with(&ty.shape, free, 1 + self.types.tape.below(3))).ok()?;
+            let weight = self.leaf(Op::Weight(self.graph.analysis.added, ty));
+            self.add(Head::Contract, vec![labels, shared, weight])?;
+        }
+        Some(())
+    }
+}

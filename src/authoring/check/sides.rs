@@ -1,0 +1,111 @@
+//! Both sides of an instance as one list of primitives, for the reference engine.
+
+use egg::{ENodeOrVar, Id};
+use rustc_hash::FxHashMap;
+
+use super::instance::Instance;
+use crate::ir::{Op, Tensor, TensorType};
+use crate::rules::analysis::Graph;
+use crate::{Result, eval};
+
+pub(super) struct Step {
+    pub op: Op,
+    /// Earlier steps.
+    pub args: Vec<usize>,
+    pub ty: TensorType,
+}
+
+impl Step {
+    /// Whether a trial supplies its value.
+    pub fn is_data(&self) -> bool {
+        matches!(self.op, Op::Input(..) | Op::Weight(..))
+    }
+
+    /// Its value on the reference engine, given its operands or its data.
+    pub fn value(&self, args: &[Tensor]) -> Result<Tensor> {
+        if self.is_data() { Ok(args[0].clone()) } else { eval::apply(&self.op, args) }
+    }
+}
+
+/// Storage changes no value, so a buffer or a load is the step that it holds.
+#[derive(Default)]
+pub(super) struct Sides {
+    pub steps: Vec<Step>,
+    pub left: usize,
+    pub right: usize,
+    /// The steps before this one are all that the left side needs.
+    pub left_end: usize,
+    of_class: FxHashMap<Id, usize>,
+}
+
+/// The value of each step that is data.
+pub(super) type Data = Vec<Option<Tensor>>;
+
+impl Sides {
+    pub fn new(Instance { graph, root, right, .. }: &Instance) -> Option<Self> {
+        let mut sides = Self::default();
+        sides.left = sides.class(graph, *root)?;
+        sides.left_end = sides.steps.len();
+        let mut places: Vec<Option<usize>> = Vec::new();
+        for (entry, ty) in right.ast.iter().zip(&right.types) {
+            places.push(match entry {
+                ENodeOrVar::Var(var) => sides.class(graph, right.subst[*var]),
+                ENodeOrVar::ENode(node) => {
+                    let args = node.operands().iter().map(|&id| places[usize::from(id)]).collect::<Option<_>>()?;
+                    let op = node.op(|child| &right.types[usize::from(child)]);
+                    ty.tensor().and_then(|ty| sides.push(op, args, ty))
+                }
+            });
+        }
+        sides.right = places.pop()??;
+        Some(sides)
+    }
+
+    /// The step of a class of the left side.
+    pub fn step_of(&self, graph: &Graph, class: Id) -> Option<usize> {
+        self.of_class.get(&graph.find(class)).copied()
+    }
+
+    fn class(&mut self, graph: &Graph, id: Id) -> Option<usize> {
+        if let Some(step) = self.step_of(graph, id) {
+            return Some(step);
+        }
+        // The node first made with this id has only earlier ones as children, whatever has merged since.
+        let node = graph.id_to_node(id);
+        let args = node.operands().iter().map(|&child| self.class(graph, child)).collect::<Option<_>>()?;
+        let step = self.push(node.op(|child| &graph[child].data.ty), args, graph[id].data.ty.tensor()?)?;
+        self.of_class.insert(graph.find(id), step);
+        Some(step)
+    }
+
+    fn push(&mut self, op: Option<Op>, args: Vec<usize>, ty: &TensorType) -> Option<usize> {
+        let Some(op) = op else { return args.first().copied() };
+        self.steps.push(Step { op, args, ty: ty.clone() });
+        Some(self.steps.len() - 1)
+    }
+
+    /// The value of each step, by `compute` from the step's number and its operands or data. An
+    /// error comes with the number of the step that failed.
+    pub fn run_with(
+        &self,
+        data: &Data,
+        mut compute: impl FnMut(usize, &Step, &[Tensor]) -> Result<Tensor>,
+    ) -> Result<Vec<Tensor>, (usize, crate::Error)> {
+        let mut values: Vec<Tensor> = Vec::with_capacity(self.steps.len());
+        for (at, (step, given)) in self.steps.iter().zip(data).enumerate() {
+            let args: Vec<Tensor> = step.args.iter().map(|&arg| &values[arg]).chain(given).cloned().collect();
+            values.push(compute(at, step, &args).map_err(|error| (at, error))?);
+        }
+        Ok(values)
+    }
+
+    /// The value of each step, as the reference engine computes it.
+    pub fn run(&self, data: &Data) -> Result<Vec<Tensor>, (usize, crate::Error)> {
+        self.run_with(data, |_, step, args| step.value(args))
+    }
+
+    /// How much there is to read in it.
+    pub fn size(&self) -> usize {
+        self.steps.iter().map(|step| 2 + step.ty.rank() + step.ty.elements()).sum()
+    }
+}
