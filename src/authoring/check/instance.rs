@@ -23,6 +23,8 @@ pub(super) struct Instance {
     pub root: Id,
     pub subst: Subst,
     pub right: Built,
+    /// The tensors that stand for numbers written in the pattern.
+    pub written: Vec<Id>,
     /// The tape that draws it.
     pub choices: Vec<usize>,
 }
@@ -70,7 +72,10 @@ impl<'a> Instances<'a> {
         let Drawer { mut graph, subst, types, .. } = drawer;
         graph.rebuild();
         let right = self.production.build(&graph, root, &subst)?;
-        Ok(Instance { graph, root, subst, right, choices: types.tape.finish() })
+        let variables = self.production.variables.iter().enumerate();
+        let unnamed = variables.filter(|(_, variable)| variable.name.is_empty() && variable.sort == Sort::Tensor);
+        let written = unnamed.filter_map(|(var, _)| subst.get(Var::from_u32(var as u32)).copied()).collect();
+        Ok(Instance { graph, root, subst, right, written, choices: types.tape.finish() })
     }
 }
 

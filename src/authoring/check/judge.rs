@@ -65,8 +65,7 @@ fn inexact(sides: &Sides, tier: FloatTier, data: &Data, native: &[Tensor]) -> Op
     let real = sides.run_with(data, |_, step, args| widened(step, args)).ok()?;
     let finite = |tensor: &Tensor| tensor.scalars().all(|x| x.to_f64().is_finite());
     // A pattern may compare with an infinity that it names, but not compute one.
-    let mut given =
-        sides.steps.iter().zip(&real).take(sides.left_end).filter(|(step, _)| !matches!(step.op, Op::Literal(..)));
+    let mut given = sides.steps.iter().zip(&real).take(sides.left_end).filter(|(step, _)| !step.written);
     if !in_range(sides, &real, 1e150) || (tier == FloatTier::Fast && !given.all(|(_, value)| finite(value))) {
         return None;
     }
@@ -104,7 +103,7 @@ fn inexact(sides: &Sides, tier: FloatTier, data: &Data, native: &[Tensor]) -> Op
                 _ => "differs in the effect of a NaN or infinity, which the tier `rounding` forbids",
             }
         } else if (l - r).abs() > slack + 4.0 * epsilon * l.abs() {
-            "differs by more than rounding explains, so the sides are not equal over the reals"
+            "differs by more than rounding explains"
         } else {
             let allowed = STABILITY_SLACK * (left_spread[at] + epsilon * largest.max(l.abs()));
             if !stable_here || (native[sides.right].at(at).to_f64() - l).abs() <= allowed {

@@ -3,6 +3,8 @@
 mod examples;
 mod instance;
 mod judge;
+#[cfg(test)]
+mod mutation;
 mod propose;
 mod search;
 mod sides;

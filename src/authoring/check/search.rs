@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use egg::Var;
 use fastrand::Rng;
 
 use super::instance::{Instance, Instances};
@@ -15,6 +14,7 @@ use crate::ir::{Op, Tensor};
 use crate::rules::FloatTier;
 use crate::rules::lang::Type;
 use crate::rules::rewrite::Direction;
+use crate::rules::value::Val;
 
 /// How many draws are allowed for each instance wanted.
 const DRAWS_PER_INSTANCE: usize = 50;
@@ -164,12 +164,16 @@ impl<'a> Search<'a> {
             Ok(values[values.len() - 1].clone())
         });
         let shown = |step: usize| values.get(step).map_or("an error".into(), |value| format!("{value:?}"));
-        let variables = self.direction.production.variables.iter().enumerate();
-        let bindings = variables.filter(|(_, variable)| !variable.name.is_empty()).filter_map(|(var, variable)| {
-            let class = *instance.subst.get(Var::from_u32(var as u32))?;
-            let Some(step) = sides.step_of(graph, class) else {
-                return Some((variable.name.clone(), graph[class].data.ty.to_string()));
+        let production = &self.direction.production;
+        let bound = production.admit(graph, instance.root, &instance.subst).unwrap_or_default();
+        let named = production.variables.iter().zip(bound).skip(1).filter(|(variable, _)| !variable.name.is_empty());
+        let bindings = named.filter_map(|(variable, value)| {
+            let class = match value? {
+                Val::Class(class) => class,
+                Val::Number(number) => return Some((variable.name.clone(), number.to_string())),
+                other => return Some((variable.name.clone(), other.to_attr()?.to_string())),
             };
+            let step = sides.step_of(graph, class)?;
             let note = match (&graph[class].data.ty, &sides.steps[step].op) {
                 (buffer @ Type::Buffer(..), _) => format!(", in {buffer}"),
                 _ if graph[class].data.pinned => ", pinned".into(),

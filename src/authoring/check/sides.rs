@@ -13,6 +13,8 @@ pub(super) struct Step {
     /// Earlier steps.
     pub args: Vec<usize>,
     pub ty: TensorType,
+    /// Whether it is a number written in the pattern.
+    pub written: bool,
 }
 
 impl Step {
@@ -42,10 +44,14 @@ pub(super) struct Sides {
 pub(super) type Data = Vec<Option<Tensor>>;
 
 impl Sides {
-    pub fn new(Instance { graph, root, right, .. }: &Instance) -> Option<Self> {
+    pub fn new(Instance { graph, root, right, written, .. }: &Instance) -> Option<Self> {
         let mut sides = Self::default();
         sides.left = sides.class(graph, *root)?;
         sides.left_end = sides.steps.len();
+        for &number in written {
+            let step = sides.step_of(graph, number)?;
+            sides.steps[step].written = true;
+        }
         let mut places: Vec<Option<usize>> = Vec::new();
         for (entry, ty) in right.ast.iter().zip(&right.types) {
             places.push(match entry {
@@ -80,7 +86,7 @@ impl Sides {
 
     fn push(&mut self, op: Option<Op>, args: Vec<usize>, ty: &TensorType) -> Option<usize> {
         let Some(op) = op else { return args.first().copied() };
-        self.steps.push(Step { op, args, ty: ty.clone() });
+        self.steps.push(Step { op, args, ty: ty.clone(), written: false });
         Some(self.steps.len() - 1)
     }
 
