@@ -50,6 +50,8 @@ pub(crate) struct Analyzer {
     pub added: usize,
     /// How often a rule has built its right side.
     pub applied: usize,
+    /// Whether there is any pinned buffer.
+    pub has_pins: bool,
     /// The first law that was broken.
     pub fault: Option<String>,
 }
@@ -63,6 +65,7 @@ impl Analysis<Node> for Analyzer {
             graph.analysis.fault.get_or_insert(format!("it made an ill-typed node: {error}"));
             Type::Attr(Attr::Axis(0))
         });
+        graph.analysis.has_pins |= ty.options().is_some_and(|opts| !opts.removable);
         derive(graph, node, ty)
     }
 

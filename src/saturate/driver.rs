@@ -11,14 +11,13 @@ use std::time::Instant;
 
 use egg::{Id, Subst};
 
+use super::anchor::candidates;
 use super::{Progress, RuleStats, Settings, StopReason};
 use crate::Result;
 use crate::error::bail;
 use crate::rules::Rule;
 use crate::rules::analysis::{BROKEN_PIN, Graph, nodes_with};
 use crate::rules::lang::Head;
-use crate::rules::rewrite::Production;
-use crate::rules::term::Term;
 
 /// All the rules about values together may add this many times the nodes of one.
 const SHARED_NODES: usize = 4;
@@ -163,7 +162,7 @@ impl<'a> Driver<'a> {
         let mut left = per_node.saturating_mul(self.graph.analysis.added.max(LEAST_NODES));
         let mut matches = Vec::new();
         for direction in rule.directions() {
-            for class in candidates(self.graph, &direction.production) {
+            for class in candidates(self.graph, &direction.production.left, direction.production.sort()) {
                 self.check_cancel()?;
                 for rewrite in &direction.rewrites {
                     let found = rewrite.searcher.search_eclass_with_limit(self.graph, class, left.saturating_add(1));
@@ -252,18 +251,11 @@ fn broken<T>(rule: &Rule, fault: &str) -> Result<T> {
     bail!(Rule, "{}: the rule `{}` is unsound: {fault}", rule.place(), rule.name())
 }
 
-/// The classes in which the pattern of `production` could match.
-pub(crate) fn candidates(graph: &Graph, production: &Production) -> Vec<Id> {
-    match production.left {
-        Term::Node(head, _) => graph.classes_for_op(&Some(head)).into_iter().flatten().collect(),
-        _ => graph.classes().filter(|class| class.data.ty.sort() == production.sort()).map(|class| class.id).collect(),
-    }
-}
-
 /// Whether a pinned load is in the class of the value stored. The analysis misses this where that
 /// value lies behind another pin.
 fn sees_through_a_pin(graph: &Graph) -> bool {
-    graph.classes().filter(|class| class.data.pinned).any(|class| {
+    let mut loads = graph.classes().filter(|class| class.data.pinned);
+    graph.analysis.has_pins && loads.any(|class| {
         let buffers = nodes_with(graph, class.id, Head::Load).map(|load| load.operands()[0]);
         let pinned = buffers.filter(|&buffer| graph[buffer].data.ty.options().is_some_and(|opts| !opts.removable));
         pinned.flat_map(|buffer| nodes_with(graph, buffer, Head::Bufferize)).any(|store| store.operands() == [class.id])

@@ -3,6 +3,7 @@
 //! Import stores every operation. Rules then add the other ways to compute and store each value,
 //! and the result is frozen for selection.
 
+mod anchor;
 mod budget;
 mod driver;
 mod export;
@@ -16,7 +17,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 pub use budget::{RuleStats, SaturationBudget, StopReason};
-pub(crate) use driver::{broken_law, candidates};
+pub(crate) use anchor::candidates;
+pub(crate) use driver::broken_law;
 pub(crate) use space::{Class, ClassId, Recipe, Source, Space, Stored, StoredId};
 
 use crate::Result;

@@ -12,14 +12,13 @@ use crate::rules::{FloatTier, Rule, RuleSet};
 const SURVIVORS: &str = include_str!("../../../tests/fixtures/surviving-mutants.txt");
 
 /// Each operator, and the one put in its place.
-const REPLACEMENTS: [(&str, &str); 19] = [
+const REPLACEMENTS: [(&str, &str); 18] = [
     ("add", "sub"),
     ("sub", "add"),
     ("mul", "add"),
     ("div", "mul"),
     ("pow", "mul"),
-    ("max", "sub"),
-    ("min", "prod"),
+    ("max", "min"),
     ("and", "xor"),
     ("eq", "lt"),
     ("neg", "abs"),

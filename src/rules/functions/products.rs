@@ -9,7 +9,7 @@ use crate::rules::value::{Args, Val};
 /// keeps the regroupings of a long chain linear in its length.
 const MAX_NOVELTY: u32 = 8;
 /// The same, for a regrouping that only moves work to optimize time.
-const MAX_STATIC_NOVELTY: u32 = 2;
+const MAX_STATIC_NOVELTY: u32 = 1;
 
 /// Two nested contractions as one sum of products of three tensors, numbered as they are written.
 #[derive(Clone, Debug, PartialEq)]
