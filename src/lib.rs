@@ -27,6 +27,11 @@ mod futhark;
 pub mod run;
 
 pub mod authoring;
+pub mod report;
+
+mod options;
+
+mod pipeline;
 
 pub use error::{Error, ErrorKind, Result};
 pub use eval::mismatch;
@@ -36,3 +41,6 @@ pub use ir::{
     Tensor, TensorType, Trip, UnaryOp, Value, Window, limits,
 };
 pub use kernel::{Backend, Target};
+pub use options::{Observer, Options, Phase, Progress};
+pub use pipeline::{Optimized, Saturated, optimize};
+pub use select::Strategy;

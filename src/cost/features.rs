@@ -7,7 +7,7 @@ use crate::ir::{BinaryOp, DType, UnaryOp};
 use crate::kernel::body::{binary_weight, unary_weight, varying};
 use crate::kernel::contract::step_time;
 use crate::kernel::nest::{Nest, Run};
-use crate::kernel::{Array, Instr, Kernel, Machine, Role, Stage, Work, footprint};
+use crate::kernel::{Array, Instr, Kernel, Machine, Role, SEQUENTIAL_COPY_BYTES, Stage, Work, footprint};
 
 /// The threads that a GPU is taken to run at once.
 const GPU_THREADS: usize = 16_384;
@@ -250,8 +250,9 @@ impl KernelFeatures {
         self.traffic[0] += moved * (1.0 - beyond);
         self.traffic[level(own).max(1)] += moved * beyond;
         if self.forks > 0.0 && kernel.results().any(|(_, result)| !result.tiles_are_contiguous()) {
-            self.forks += 1.0;
-            self.traffic[cold] += 3.0 * self.bytes_written;
+            let alone = self.bytes_written <= SEQUENTIAL_COPY_BYTES as f64;
+            self.forks += f64::from(!alone);
+            self.traffic[cold] += 3.0 * self.bytes_written * if alone { self.parallelism } else { 1.0 };
         }
     }
 

@@ -26,6 +26,9 @@ pub(crate) use tile::footprint;
 use crate::ir::index::Index;
 use crate::ir::{BinaryOp, DType, ReduceOp, Scalar, TensorType, UnaryOp};
 
+/// Tiles that do not lie end to end are put in order by one thread, up to this many bytes.
+pub(crate) const SEQUENTIAL_COPY_BYTES: usize = 256 << 10;
+
 /// An array of a kernel.
 pub(crate) type ArrayId = usize;
 /// An instruction of a stage, and so its result.

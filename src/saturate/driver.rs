@@ -255,9 +255,12 @@ fn broken<T>(rule: &Rule, fault: &str) -> Result<T> {
 /// value lies behind another pin.
 fn sees_through_a_pin(graph: &Graph) -> bool {
     let mut loads = graph.classes().filter(|class| class.data.pinned);
-    graph.analysis.has_pins && loads.any(|class| {
-        let buffers = nodes_with(graph, class.id, Head::Load).map(|load| load.operands()[0]);
-        let pinned = buffers.filter(|&buffer| graph[buffer].data.ty.options().is_some_and(|opts| !opts.removable));
-        pinned.flat_map(|buffer| nodes_with(graph, buffer, Head::Bufferize)).any(|store| store.operands() == [class.id])
-    })
+    graph.analysis.has_pins
+        && loads.any(|class| {
+            let buffers = nodes_with(graph, class.id, Head::Load).map(|load| load.operands()[0]);
+            let pinned = buffers.filter(|&buffer| graph[buffer].data.ty.options().is_some_and(|opts| !opts.removable));
+            pinned
+                .flat_map(|buffer| nodes_with(graph, buffer, Head::Bufferize))
+                .any(|store| store.operands() == [class.id])
+        })
 }

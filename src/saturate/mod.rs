@@ -16,8 +16,8 @@ mod tests;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
-pub use budget::{RuleStats, SaturationBudget, StopReason};
 pub(crate) use anchor::candidates;
+pub use budget::{RuleStats, SaturationBudget, StopReason};
 pub(crate) use driver::broken_law;
 pub(crate) use space::{Class, ClassId, Recipe, Source, Space, Stored, StoredId};
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::candidates::shortcut;
@@ -25,13 +25,12 @@ enum Content {
 
 /// The tensors of `weights.data`, in order, described but not yet computed.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Weights(IndexMap<(Content, Option<Layout>), TensorType, FxBuildHasher>);
+pub(crate) struct Weights {
+    contents: IndexSet<(Content, Option<Layout>), FxBuildHasher>,
+    pub types: Vec<TensorType>,
+}
 
 impl Weights {
-    pub fn types(&self) -> Vec<TensorType> {
-        self.0.values().cloned().collect()
-    }
-
     /// Folds and packs them.
     pub fn evaluate(&self, program: &Program, regions: &[Prepared]) -> Result<Vec<Tensor>> {
         let one = |(content, layout): &(Content, Option<Layout>)| {
@@ -43,7 +42,7 @@ impl Weights {
             };
             layout.as_ref().map_or(Ok(value.clone()), |layout| eval::arrange(&value, layout))
         };
-        self.0.keys().map(one).collect()
+        self.contents.iter().map(one).collect()
     }
 }
 
@@ -136,8 +135,9 @@ impl Assembler<'_, '_> {
                     .statics
                     .weight(space, class)
                     .map_or(Content::Folded(self.number, class), Content::Weight);
-                global.origin =
-                    Origin::Weight(self.weights.0.insert_full((content, layout.cloned()), global.ty.clone()).0);
+                let (number, is_new) = self.weights.contents.insert_full((content, layout.cloned()));
+                self.weights.types.extend(is_new.then(|| global.ty.clone()));
+                global.origin = Origin::Weight(number);
             }
             Operand::Stored(stored) => {
                 global.pinned = !space.buffers[stored.0].opts.removable;

@@ -21,9 +21,10 @@ pub(crate) struct Candidate {
     pub results: Vec<StoredId>,
     pub operands: Vec<Operand>,
     pub priced: Arc<Priced>,
-    /// What selection charges: less than the kernel's cost if it can expect to share memory.
+    /// The kernel's cost, or less if it can expect to share memory.
+    pub modelled: f64,
+    /// What selection charges: that, and any rent for memory that it does not share.
     pub cost: f64,
-    pub shortcut: Option<Shortcut>,
     /// The classes that it computes, in order.
     pub inside: Vec<ClassId>,
 }
@@ -50,16 +51,16 @@ impl Enumerator<'_, '_> {
         let Some(priced) = self.pricer.price(cone)? else { return Ok(None) };
         let proposed = |form: AliasForm| graph.space.buffers[cut.results[0].0].aliases.contains(&form);
         let computed = operands.iter().all(|operand| matches!(operand, Operand::Stored(_)));
-        let shortcut = shortcut(&priced);
-        let cost = match shortcut {
-            Some(Shortcut::Window(_)) if computed && proposed(AliasForm::Window) => 0.0,
-            Some(Shortcut::Assemble(_)) if computed && proposed(AliasForm::Assemble) => 0.0,
-            _ if proposed(AliasForm::InPlace) && updates_an_operand(&priced) => priced.cost_in_place,
-            _ => priced.cost,
+        let shared = match shortcut(&priced) {
+            Some(Shortcut::Window(_)) if computed && proposed(AliasForm::Window) => Some(0.0),
+            Some(Shortcut::Assemble(_)) if computed && proposed(AliasForm::Assemble) => Some(0.0),
+            _ if proposed(AliasForm::InPlace) && updates_an_operand(&priced) => Some(priced.cost_in_place),
+            _ => None,
         };
+        let (modelled, cost) = (shared.unwrap_or(priced.cost), shared.unwrap_or(priced.cost + priced.rent));
         let mut inside: Vec<ClassId> = cut.inside.iter().copied().collect();
         inside.sort_unstable_by_key(|class| graph.term.ranks[class.0]);
-        Ok(Some(Candidate { results: cut.results.clone(), operands, priced, cost, shortcut, inside }))
+        Ok(Some(Candidate { results: cut.results.clone(), operands, priced, modelled, cost, inside }))
     }
 
     fn offer(&mut self, candidate: Candidate) -> usize {

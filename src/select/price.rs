@@ -19,6 +19,8 @@ pub(crate) struct Priced {
     pub cost: f64,
     /// The cost with a result in an operand's memory.
     pub cost_in_place: f64,
+    /// What search is charged on top of either, for the memory that the kernel sets aside.
+    pub rent: f64,
     kernel: OnceLock<Option<Arc<Kernel>>>,
 }
 
@@ -34,12 +36,14 @@ impl Priced {
 pub(crate) struct Pricer<'a> {
     pub machine: &'a Machine,
     model: &'a dyn CostModel,
+    /// The model with a price on memory, which then decides in its place.
+    rented: Option<&'a dyn CostModel>,
     known: FxHashMap<Arc<Cone>, Option<Arc<Priced>>>,
 }
 
 impl<'a> Pricer<'a> {
-    pub fn new(machine: &'a Machine, model: &'a dyn CostModel) -> Self {
-        Self { machine, model, known: FxHashMap::default() }
+    pub fn new(machine: &'a Machine, model: &'a dyn CostModel, rented: Option<&'a dyn CostModel>) -> Self {
+        Self { machine, model, rented, known: FxHashMap::default() }
     }
 
     /// The cheapest way to run `cone`, if there is any.
@@ -55,7 +59,7 @@ impl<'a> Pricer<'a> {
             for schedule in family {
                 let Some(kernel) = drafts.kernel(&schedule, machine) else { continue };
                 let features = KernelFeatures::of(&kernel, machine);
-                let cost = checked_cost(self.model, &features, &machine.target)?;
+                let cost = checked_cost(self.rented.unwrap_or(self.model), &features, &machine.target)?;
                 if best.as_ref().is_none_or(|best| cost < best.0) {
                     best = Some((cost, schedule, kernel, features));
                 }
@@ -66,11 +70,19 @@ impl<'a> Pricer<'a> {
             }
         }
         let mut priced = None;
-        if let Some((cost, schedule, kernel, features)) = best {
+        if let Some((charged, schedule, kernel, features)) = best {
+            let cost =
+                if self.rented.is_some() { checked_cost(self.model, &features, &machine.target)? } else { charged };
             let in_place = features.in_place(&kernel, machine);
             let cost_in_place = checked_cost(self.model, &in_place, &machine.target)?;
-            priced =
-                Some(Arc::new(Priced { cone: cone.clone(), schedule, cost, cost_in_place, kernel: OnceLock::new() }));
+            priced = Some(Arc::new(Priced {
+                cone: cone.clone(),
+                schedule,
+                cost,
+                cost_in_place,
+                rent: charged - cost,
+                kernel: OnceLock::new(),
+            }));
         }
         self.known.insert(cone, priced.clone());
         Ok(priced)

@@ -32,7 +32,18 @@ pub(crate) struct Selection {
 impl Selection {
     /// The problem of filling `outputs` with the candidates that are `allowed`.
     pub fn new(candidates: &Candidates, outputs: &[StoredId], allowed: impl IntoIterator<Item = usize>) -> Self {
-        let mut selection = Self { problem: Problem::new(), nodes: Vec::new(), first: FxHashMap::default() };
+        Self::within(Problem::new(), candidates, outputs, allowed, 1.0)
+    }
+
+    /// The same, added to `problem`, with every cost multiplied by `scale`.
+    pub fn within(
+        problem: Problem,
+        candidates: &Candidates,
+        outputs: &[StoredId],
+        allowed: impl IntoIterator<Item = usize>,
+        scale: f64,
+    ) -> Self {
+        let mut selection = Self { problem, nodes: Vec::new(), first: FxHashMap::default() };
         let mut classes: FxHashMap<StoredId, ClassId> = FxHashMap::default();
         let mut class = |problem: &mut Problem, stored| *classes.entry(stored).or_insert_with(|| problem.add_class());
         let Self { problem, nodes, first } = &mut selection;
@@ -45,7 +56,7 @@ impl Selection {
             let loads: Vec<ClassId> = candidate.loads().map(|stored| class(problem, stored)).collect();
             let only = candidate.results.first().copied().filter(|_| candidate.results.len() == 1);
             let own = if let Some(stored) = only { class(problem, stored) } else { problem.add_class() };
-            first.insert(number, problem.add_node(own, candidate.cost, loads));
+            first.insert(number, problem.add_node(own, candidate.cost * scale, loads));
             nodes.push((number, only));
             for &stored in candidate.results.iter().filter(|_| only.is_none()) {
                 let given = class(problem, stored);

@@ -1,0 +1,279 @@
+//! A kernel's body for CPU targets: how its items are spread, and how their tiles reach the results.
+//!
+//! Futhark's only parallel write is the result of a `map`, so each item builds its tile aside. It
+//! writes a `map` in place only when that maps scalars, so other overwrites go a few items at a time.
+
+use super::code::{self, Code, tuple};
+use super::scalar::{self, Body};
+use super::stage::Stages;
+use super::{Destination, Library, Signature};
+use crate::ir::index::{Index, Var};
+use crate::ir::{ReduceOp, row_major};
+use crate::kernel::{Array, ArrayId, Kernel, Role, SEQUENTIAL_COPY_BYTES, Work};
+
+/// About how many bytes of tiles are computed aside before they are copied over their donors.
+const WAVE_BYTES: usize = 1 << 20;
+
+pub(super) struct Writer<'a> {
+    pub out: &'a mut Code,
+    pub library: &'a mut Library,
+    pub kernel: &'a Kernel,
+    pub signature: &'a Signature,
+    pub threads: usize,
+    pub attribute: &'static str,
+}
+
+impl Writer<'_> {
+    /// Writes `let`s that leave result `n` in `r{n}`. Operand `n` is in `a{n}`.
+    pub fn body(&mut self) {
+        let kernel = self.kernel;
+        let parallel = self.threads > 1 && kernel.item_count() > 1;
+        let destinations = &self.signature.destinations;
+        let fresh = destinations.iter().all(|destination| *destination == Destination::Fresh);
+        let contiguous = kernel.results().all(|(_, result)| result.tiles_are_contiguous());
+        if kernel.is_elementwise() && !kernel.stages.is_empty() && (fresh || parallel) && !self.signature.assembles() {
+            self.elementwise(parallel);
+        } else if kernel.item_count() == 1 || (!parallel && !(fresh && contiguous)) {
+            self.sequential();
+        } else if fresh || !contiguous {
+            self.parallel(parallel);
+        } else {
+            self.in_waves();
+        }
+    }
+
+    /// One `map` over the elements for each result.
+    fn elementwise(&mut self, parallel: bool) {
+        let kernel = self.kernel;
+        for stage in &kernel.stages {
+            let (target, Work::Map(value)) = (&kernel.arrays[stage.target], &stage.work) else { continue };
+            let (Role::Write(number), count) = (target.role, target.ty.elements()) else { continue };
+            let position = Index::var(Var::Loop(0), count);
+            let instrs = kernel.by_position(stage, &position).unwrap_or_default();
+            let donor = self.signature.destinations[number].donor();
+            let spread = if parallel { "" } else { "#[sequential] " };
+            self.out.open(match donor {
+                Some(_) => format!("let r{number} = {spread}map2 (\\i0 old ->"),
+                None => format!("let r{number} = {spread}tabulate {count} (\\i0 ->"),
+            });
+            let (body, attribute) = (Body::new(kernel, &instrs), self.attribute);
+            let element = |array: ArrayId, at: &[Index]| match kernel.arrays[array].role {
+                Role::Read(operand) if Some(operand) == donor => "old".into(),
+                _ => format!("({attribute}{}[{}])", variable(kernel, array), code::index(&at[0])),
+            };
+            body.bind(self.out, self.library, |_| true, &element);
+            self.out.line(format!("in {}", scalar::stored(&body.checked(*value), target.ty.dtype)));
+            self.out.close(1, &donor.map_or(")".into(), |donor| format!(") (iota {count}) a{donor}")));
+            if let Some(donor) = donor {
+                self.out.line(format!("let r{number} = a{donor} with [0:{count}] = r{number}"));
+            }
+        }
+    }
+
+    /// Binds each result to the memory that it will be written in.
+    fn destinations(&mut self) {
+        for (number, (_, result)) in self.kernel.results().enumerate() {
+            match self.signature.destinations[number] {
+                Destination::Fresh => self.blank(&format!("r{number}"), result, result.ty.elements()),
+                Destination::Over(operand) | Destination::InPlace(operand) => {
+                    self.out.line(format!("let r{number} = a{operand}"))
+                }
+                Destination::Into { .. } => {}
+            }
+        }
+    }
+
+    /// Binds `name` to memory whose contents do not matter.
+    fn blank(&mut self, name: &str, array: &Array, elements: usize) {
+        let zero = scalar::stored(&scalar::literal(ReduceOp::Sum.identity(array.ty.dtype)), array.ty.dtype);
+        self.out.line(format!("let {name} = {}replicate {elements} {zero}", self.library.scratch));
+    }
+
+    /// The variable of each array, where a donor goes by the name of its result.
+    fn names_in_place(&self) -> Vec<String> {
+        let name = |array: ArrayId| {
+            let takes =
+                |destination: &Destination| destination.donor().map(Role::Read) == Some(self.kernel.arrays[array].role);
+            self.signature
+                .destinations
+                .iter()
+                .position(takes)
+                .map_or(variable(self.kernel, array), |number| format!("r{number}"))
+        };
+        (0..self.kernel.arrays.len()).map(name).collect()
+    }
+
+    fn results(&self, prefix: &str) -> String {
+        tuple((0..self.signature.destinations.len()).map(|number| format!("{prefix}{number}")))
+    }
+
+    /// The items one after another, written straight into the results.
+    fn sequential(&mut self) {
+        self.destinations();
+        let (results, items, destinations) =
+            (self.results("r"), self.kernel.item_count(), &self.signature.destinations);
+        if items > 1 {
+            self.out.open(format!("let {results} = loop {results} for w < {items}i64 do"));
+        }
+        let address = |array: &Array, at: &[Index]| match array.role {
+            Role::Write(number) => array.address(at).offset(destinations[number].offset() as i64),
+            _ => array.address(at),
+        };
+        self.item(self.names_in_place(), &address);
+        if items > 1 {
+            self.out.line(format!("in {results}"));
+            self.out.close(1, "");
+        }
+    }
+
+    /// Writes the stages of item `w`.
+    fn item(&mut self, names: Vec<String>, address: &dyn Fn(&Array, &[Index]) -> Index) {
+        let kernel = self.kernel;
+        let item = Index::var(code::ITEM, kernel.item_count());
+        for (number, coordinate) in item.unflatten(&kernel.grid).iter().enumerate() {
+            self.out.line(format!("let w{number} = {}", code::index(coordinate)));
+        }
+        let in_place =
+            self.signature.destinations.iter().any(|destination| matches!(destination, Destination::InPlace(_)));
+        for stage in &kernel.stages[usize::from(in_place)..] {
+            let (target, name) = (&kernel.arrays[stage.target], &names[stage.target]);
+            let identity = match stage.work {
+                Work::Reduce(op, _) | Work::Scan { op, .. } => Some(op),
+                Work::Contract { .. } => Some(ReduceOp::Sum),
+                _ => None,
+            };
+            match identity.map(|op| scalar::stored(&scalar::literal(op.identity(target.ty.dtype)), target.ty.dtype)) {
+                _ if target.role != Role::Local || target.reuses.is_some() => {}
+                Some(identity) => self.out.line(format!("let {name} = replicate {} {identity}", target.capacity)),
+                None => self.blank(name, target, target.capacity),
+            }
+            let (out, library) = (&mut *self.out, &mut *self.library);
+            Stages { out, library, kernel, names: names.clone(), address, attribute: self.attribute }.stage(stage);
+        }
+    }
+
+    /// Writes a `map` that leaves the tiles of `count` items from `first` on in `tiles{n}`.
+    fn tiles(&mut self, spread: &str, count: &str, first: Option<&str>, mut names: Vec<String>) {
+        let (kernel, tiles) = (self.kernel, self.results("tiles"));
+        self.out.open(format!("let tiles = {spread}tabulate {count} (\\w ->"));
+        if let Some(first) = first {
+            self.out.line(format!("let w = w + {first}"));
+        }
+        for (number, (array, result)) in kernel.results().enumerate() {
+            names[array] = format!("tile{number}");
+            self.blank(&names[array], result, result.extents().iter().product());
+        }
+        let address = |array: &Array, at: &[Index]| match array.role {
+            Role::Write(_) => array.address_in_region(at, &row_major(&array.extents())),
+            _ => array.address(at),
+        };
+        self.item(names, &address);
+        self.out.line(format!("in {}", self.results("tile")));
+        self.out.close(1, ")");
+        let apart = (0..self.signature.destinations.len()).map(|number| format!("map (.{number}) tiles"));
+        self.out.line(format!(
+            "let {tiles} = {}",
+            if self.signature.destinations.len() == 1 { "tiles".into() } else { tuple(apart) }
+        ));
+    }
+
+    /// All items in one `map`.
+    fn parallel(&mut self, parallel: bool) {
+        let kernel = self.kernel;
+        let names = (0..kernel.arrays.len()).map(|array| variable(kernel, array)).collect();
+        self.tiles(if parallel { "" } else { "#[sequential] " }, &kernel.item_count().to_string(), None, names);
+        for (number, (_, result)) in kernel.results().enumerate() {
+            let (count, dtype) = (result.ty.elements(), result.ty.dtype);
+            if result.tiles_are_contiguous() {
+                self.out.line(format!(
+                    "let whole = {}(flatten tiles{number})[:{count}] :> [{count}]{dtype}",
+                    self.attribute
+                ));
+            } else {
+                self.untile(number, result);
+            }
+            self.out.line(match self.signature.destinations[number] {
+                Destination::Into { offset, .. } => {
+                    format!("let r{number} = r{number} with [{offset}:{}] = whole", offset + count)
+                }
+                _ => format!("let r{number} = whole"),
+            });
+        }
+    }
+
+    /// Copies tiles that do not lie end to end into `whole`, a row of tiles' runs at a time.
+    fn untile(&mut self, number: usize, result: &Array) {
+        let (shape, tile) = (&result.ty.shape, result.extents());
+        let cut = (0..shape.len()).rev().find(|&axis| tile[axis] < shape[axis]).unwrap_or(0);
+        let (rows, width): (usize, usize) = (shape[..cut].iter().product(), shape[cut..].iter().product());
+        let (run, runs) = (tile[cut..].iter().product::<usize>(), shape[cut].div_ceil(tile[cut]));
+        let row = Index::var(Var::Loop(0), rows).unflatten(&shape[..cut]);
+        let (items, within): (Vec<Index>, Vec<Index>) =
+            row.iter().zip(&tile).map(|(at, &extent)| at.div_mod(extent as i64)).unzip();
+        let grid: Vec<usize> = shape.iter().zip(&tile).map(|(size, &extent)| size.div_ceil(extent)).collect();
+        let (item, start) = (
+            code::index(&Index::flatten(&items, &row_major(&grid))),
+            code::index(&Index::flatten(&within, &row_major(&tile))),
+        );
+        let attribute = self.attribute;
+        let copy = |array: &str, to: &str| {
+            format!(
+                "loop {array} for g < {runs}i64 do loop {array} for j < i64.min {run} ({width} - g * {run}) do \
+                 {attribute}({array} with [{to}g * {run} + j] = tiles{number}[{item} + g, {start} + j])"
+            )
+        };
+        if result.ty.bytes() <= SEQUENTIAL_COPY_BYTES {
+            self.blank("whole", result, rows * width);
+            self.out.line(format!(
+                "let whole = loop whole for i0 < {rows}i64 do {}",
+                copy("whole", &format!("i0 * {width} + "))
+            ));
+            return;
+        }
+        self.out.open(format!("let rows = tabulate {rows} (\\i0 ->"));
+        self.blank("row", result, width);
+        self.out.line(format!("in {}", copy("row", "")));
+        self.out.close(1, ")");
+        self.out.line(format!("let whole = flatten rows :> [{}]{}", rows * width, result.ty.dtype));
+    }
+
+    /// The items a few at a time, each wave's tiles copied into memory that the results already have.
+    fn in_waves(&mut self) {
+        let (kernel, results) = (self.kernel, self.results("r"));
+        let bytes: usize = kernel
+            .results()
+            .map(|(_, result)| result.extents().iter().product::<usize>() * result.ty.dtype.size())
+            .sum();
+        let (items, each) = (kernel.item_count(), (WAVE_BYTES / bytes).max(1).next_multiple_of(self.threads));
+        self.destinations();
+        self.out.open(format!("let {results} = loop {results} for wave < {}i64 do", items.div_ceil(each)));
+        self.out.line(format!("let (first, count) = (wave * {each}, i64.min {each} ({items} - wave * {each}))"));
+        self.tiles("", "count", Some("first"), self.names_in_place());
+        for (number, (_, result)) in kernel.results().enumerate() {
+            let (tile, offset) =
+                (result.extents().iter().product::<usize>(), self.signature.destinations[number].offset());
+            self.out.line(format!(
+                "let (start, length) = ({offset} + first * {tile}, i64.min (count * {tile}) ({} - first * {tile}))",
+                result.ty.elements()
+            ));
+            self.out.line(format!(
+                "let r{number} = {}(r{number} with [start:start + length] = (flatten tiles{number})[:length])",
+                self.attribute
+            ));
+        }
+        self.out.line(format!("in {results}"));
+        self.out.close(1, "");
+    }
+}
+
+/// The variable that holds an array. A local that takes over another's memory takes its name.
+pub(super) fn variable(kernel: &Kernel, mut array: ArrayId) -> String {
+    while let Some(donor) = kernel.arrays[array].reuses {
+        array = donor;
+    }
+    match kernel.arrays[array].role {
+        Role::Read(number) => format!("a{number}"),
+        Role::Write(number) => format!("r{number}"),
+        Role::Local => format!("local{array}"),
+    }
+}

@@ -1,0 +1,150 @@
+//! What the caller can ask of the optimizer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use crate::Result;
+use crate::cost::{CostModel, Roofline};
+use crate::error::ensure;
+use crate::extract::Budget;
+use crate::futhark::FutharkExtConfig;
+use crate::ir::named_enum;
+use crate::kernel::{Backend, Machine, Target};
+use crate::rules::{FloatTier, RuleSet};
+use crate::saturate::{Realize, SaturationBudget};
+use crate::select::Strategy;
+
+/// The most threads that can be planned for.
+const MAX_THREADS: usize = 1024;
+
+named_enum! {
+    /// A stage of the optimizer.
+    Phase {
+        Saturate = "saturate",
+        Candidates = "candidates",
+        Select = "select",
+        Plan = "plan",
+        /// Folding and packing weights.
+        Weights = "weights",
+        Emit = "emit",
+    }
+}
+
+/// What the optimizer is about to do.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// The stage.
+    pub phase: Phase,
+    /// A few words for people, such as the rule being applied; may be empty.
+    pub detail: &'a str,
+}
+
+/// A function that is told of [`Progress`].
+#[derive(Clone)]
+pub struct Observer(Arc<dyn Fn(Progress<'_>) + Send + Sync>);
+
+impl Observer {
+    /// Calls `watch` on the optimizer's thread, so it should be quick.
+    pub fn new(watch: impl Fn(Progress<'_>) + Send + Sync + 'static) -> Self {
+        Self(Arc::new(watch))
+    }
+
+    pub(crate) fn tell(&self, phase: Phase, detail: &str) {
+        (self.0)(Progress { phase, detail });
+    }
+}
+
+impl fmt::Debug for Observer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Observer")
+    }
+}
+
+/// The options of [`optimize`](crate::optimize). Start from the default, and set fields.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// How buffers are chosen.
+    pub strategy: Strategy,
+    /// The rewrite rules; the stock ones by default.
+    pub rules: RuleSet,
+    /// The loosest tier of rule that may fire.
+    pub float_tier: FloatTier,
+    /// Which values are pinned, beyond those that the program pins.
+    pub realize: Realize,
+    /// The most `peak_bytes` that the plan may have.
+    pub memory_limit: Option<usize>,
+    /// The cost model; by default the roofline model for the back end.
+    pub cost: Option<Arc<dyn CostModel>>,
+    /// How the Futhark is written, and for which back end.
+    pub futhark: FutharkExtConfig,
+    /// The threads to plan for; by default [`Target::DEFAULT_THREADS`].
+    pub threads: Option<usize>,
+    /// The width of a vector register: 16, 32 or 64; by default this machine's.
+    pub vector_bytes: Option<usize>,
+    /// How far saturation may go.
+    pub saturation: SaturationBudget,
+    /// How far selection may search.
+    pub selection: Budget,
+    /// Set this from any thread, and the call soon fails with [`ErrorKind::Cancelled`](crate::ErrorKind).
+    pub cancel: Arc<AtomicBool>,
+    /// Is told of each stage as it starts.
+    pub progress: Option<Observer>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::Saturate,
+            rules: RuleSet::stock(),
+            float_tier: FloatTier::default(),
+            realize: Realize::default(),
+            memory_limit: None,
+            cost: None,
+            futhark: FutharkExtConfig::default(),
+            threads: None,
+            vector_bytes: None,
+            saturation: SaturationBudget::default(),
+            selection: Budget::default(),
+            cancel: Arc::default(),
+            progress: None,
+        }
+    }
+}
+
+impl Options {
+    /// The machine that these options plan for.
+    pub fn target(&self) -> Result<Target> {
+        let mut target = Target::new(self.futhark.backend()?);
+        target.threads = self.threads.filter(|_| target.backend != Backend::C).unwrap_or(target.threads);
+        target.vector_bytes = self.vector_bytes.unwrap_or(target.vector_bytes);
+        ensure!(
+            (1..=MAX_THREADS).contains(&target.threads),
+            "cannot plan for {} threads; choose 1 to {MAX_THREADS}",
+            target.threads
+        );
+        ensure!(
+            [16, 32, 64].contains(&target.vector_bytes),
+            "vectors of {} bytes are not known; choose 16, 32 or 64",
+            target.vector_bytes
+        );
+        Ok(target)
+    }
+
+    pub(crate) fn machine(&self) -> Result<Machine> {
+        Ok(Machine { target: self.target()?, vectorize_threshold: self.futhark.vectorize_threshold })
+    }
+
+    pub(crate) fn model(&self) -> Result<Arc<dyn CostModel>> {
+        let stock = if self.futhark.backend()?.is_gpu() { Roofline::gpu() } else { Roofline::default() };
+        Ok(self.cost.clone().unwrap_or_else(|| Arc::new(stock)))
+    }
+
+    pub(crate) fn tell(&self, phase: Phase, detail: &str) {
+        if let Some(observer) = &self.progress {
+            observer.tell(phase, detail);
+        }
+    }
+}

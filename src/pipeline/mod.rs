@@ -1,0 +1,133 @@
+//! The optimizer: saturate, select, plan, emit.
+
+mod optimized;
+mod search;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub use optimized::Optimized;
+use search::Search;
+
+use crate::ir::regions::Function;
+use crate::ir::{DeviceSpec, Program};
+use crate::options::{Options, Phase};
+use crate::report::Report;
+use crate::saturate::{self, Saturation, Settings, StopReason};
+use crate::select::Prepared;
+use crate::{Result, futhark};
+
+/// Optimizes `program`: [`Saturated::new`], then [`Saturated::select`].
+pub fn optimize(program: &Program, options: &Options) -> Result<Optimized> {
+    Saturated::new(program, options)?.select(options)
+}
+
+/// A program with every alternative that the rules found. It can be selected from many times, under
+/// different cost models, strategies and memory limits.
+#[derive(Debug)]
+pub struct Saturated {
+    pub(crate) program: Program,
+    pub(crate) function: Function,
+    /// One for each region. Each one's space has moved to `regions`.
+    pub(crate) saturations: Vec<Saturation>,
+    pub(crate) regions: Vec<Prepared>,
+    clock: Clock,
+}
+
+impl Saturated {
+    /// Applies the rules of `options` to `program`, within their tier and budget.
+    pub fn new(program: &Program, options: &Options) -> Result<Self> {
+        let (function, settings, mut clock) = (Function::new(program), settings(options)?, Clock::default());
+        let (mut saturations, mut regions) = (Vec::new(), Vec::new());
+        for region in &function.regions {
+            let mut saturation =
+                clock.time(options, Phase::Saturate, || saturate::saturate(region, &program.weights, &settings))?;
+            regions.push(
+                clock.time(options, Phase::Candidates, || {
+                    Prepared::new(region, std::mem::take(&mut saturation.space))
+                })?,
+            );
+            saturations.push(saturation);
+        }
+        Ok(Self { program: program.clone(), function, saturations, regions, clock })
+    }
+
+    /// The cheapest plan that fits the memory limit of `options`. Their rules, tier and pins were
+    /// settled when saturating, and are not looked at again.
+    pub fn select(&self, options: &Options) -> Result<Optimized> {
+        let (machine, model, mut clock) = (options.machine()?, options.model()?, self.clock.clone());
+        let found = Search { saturated: self, options, machine: &machine, model: &*model, clock: &mut clock }.run()?;
+        let plan = clock.time(options, Phase::Plan, || self.draft(&found.best, &machine, options)?.finish())?;
+        let weights =
+            clock.time(options, Phase::Weights, || found.best.weights.evaluate(&self.program, &self.regions))?;
+        let futhark = clock.time(options, Phase::Emit, || futhark::emit(&plan, &options.futhark));
+
+        let mut report =
+            Report::new(options.strategy, model.name(), found.before, found.best.figures, self.stop_reason());
+        (report.selection_cost, report.lower_bound) = (found.best.selection_cost, found.lower_bound);
+        report.candidates = found.candidates.iter().map(|candidates| candidates.all.len()).sum();
+        for saturation in &self.saturations {
+            report.nodes += saturation.nodes;
+            report.rules.iter_mut().zip(&saturation.rules).for_each(|(total, stats)| total.absorb(stats));
+            report.rules.extend(saturation.rules.iter().skip(report.rules.len()).cloned());
+        }
+        report.seconds = clock.0.values().sum();
+        report.phase_seconds = clock.0.into_iter().map(|(phase, seconds)| (phase.name().into(), seconds)).collect();
+        Ok(Optimized { plan, futhark, weights, report })
+    }
+
+    fn stop_reason(&self) -> StopReason {
+        let reasons = self.saturations.iter().map(|saturation| &saturation.stop_reason);
+        reasons.into_iter().find(|&reason| *reason != StopReason::Saturated).cloned().unwrap_or(StopReason::Saturated)
+    }
+
+    /// The e-graphs of all regions, as egraph-serialize JSON.
+    pub fn egraph_json(&self) -> Result<String> {
+        let mut exported = egraph_serialize::EGraph::default();
+        for (number, saturation) in self.saturations.iter().enumerate() {
+            saturation.export_into(&mut exported, &format!("r{number}."));
+        }
+        serde_json::to_string(&exported).map_err(crate::Error::internal)
+    }
+
+    /// The selection problem under `options`, as egraph-serialize JSON: buffers are classes, and
+    /// candidate kernels are nodes.
+    pub fn selection_json(&self, options: &Options) -> Result<String> {
+        let (machine, model) = (options.machine()?, options.model()?);
+        Search { saturated: self, options, machine: &machine, model: &*model, clock: &mut Clock::default() }.export()
+    }
+}
+
+fn settings(options: &Options) -> Result<Settings> {
+    let target = options.target()?;
+    let gpu = target.backend.is_gpu();
+    Ok(Settings {
+        rules: options.rules.clone(),
+        tier: options.float_tier,
+        realize: options.realize,
+        budget: options.saturation.clone(),
+        device: if gpu { DeviceSpec::Gpu(0) } else { DeviceSpec::Cpu },
+        panel_bytes: (!gpu).then_some(2 * target.vector_bytes),
+        cancel: options.cancel.clone(),
+        progress: options.progress.clone().map(|observer| {
+            Arc::new(move |at: saturate::Progress<'_>| {
+                observer.tell(Phase::Saturate, &format!("pass {}, {} nodes, {}", at.iteration + 1, at.nodes, at.rule));
+            }) as _
+        }),
+    })
+}
+
+/// The seconds spent in each phase.
+#[derive(Clone, Debug, Default)]
+struct Clock(BTreeMap<Phase, f64>);
+
+impl Clock {
+    fn time<T>(&mut self, options: &Options, phase: Phase, work: impl FnOnce() -> T) -> T {
+        options.tell(phase, "");
+        let start = Instant::now();
+        let result = work();
+        *self.0.entry(phase).or_default() += start.elapsed().as_secs_f64();
+        result
+    }
+}

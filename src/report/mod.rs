@@ -1,0 +1,116 @@
+//! What an optimization achieved, as `report.json` holds it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::plan::Draft;
+use crate::saturate::{RuleStats, StopReason};
+use crate::select::Strategy;
+use crate::{Error, Result};
+
+/// The figures of one plan.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Figures {
+    /// The modelled cost of one run.
+    pub cost: f64,
+    /// The launches, a loop body counted once.
+    pub kernels: usize,
+    /// The bytes of global buffers read and written in one run.
+    pub bytes_moved: u64,
+    /// The most memory live at once beyond inputs and weights. Outputs and locals count.
+    pub peak_bytes: usize,
+}
+
+impl Figures {
+    pub(crate) fn of(draft: &Draft<'_>) -> Self {
+        Self {
+            cost: draft.cost(),
+            kernels: draft.kernels(),
+            bytes_moved: draft.bytes_moved(),
+            peak_bytes: draft.peak_bytes(),
+        }
+    }
+}
+
+/// What an optimization achieved, and how.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    version: u32,
+    /// The strategy that was asked for.
+    pub strategy: Strategy,
+    /// The name of the cost model.
+    pub cost_model: String,
+    /// The figures of the final plan. In JSON they stand at the top level.
+    #[serde(flatten)]
+    pub after: Figures,
+    /// The figures of the plan that stores every operation.
+    pub before: Figures,
+    /// The sum of the chosen kernels' costs, before planning confirmed or refused their aliases.
+    pub selection_cost: f64,
+    /// No choice among the enumerated candidates has a lower selection cost under this model.
+    pub lower_bound: f64,
+    /// The number of candidate kernels.
+    pub candidates: usize,
+    /// The trip count at which a loop is costed when its own is not known.
+    pub assumed_trips: u64,
+    /// Why saturation ended; for several regions, the first that a budget stopped.
+    pub stop_reason: StopReason,
+    /// The nodes of the e-graphs.
+    pub nodes: usize,
+    /// What each rule did.
+    pub rules: Vec<RuleStats>,
+    /// The wall time of the whole optimization.
+    pub seconds: f64,
+    /// The wall time of each [`Phase`](crate::Phase), by name.
+    pub phase_seconds: BTreeMap<String, f64>,
+}
+
+impl Report {
+    /// The version of `report.json` that this release writes.
+    pub const FORMAT_VERSION: u32 = 1;
+
+    pub(crate) fn new(
+        strategy: Strategy,
+        cost_model: &str,
+        before: Figures,
+        after: Figures,
+        stop_reason: StopReason,
+    ) -> Self {
+        Self {
+            version: Self::FORMAT_VERSION,
+            strategy,
+            cost_model: cost_model.into(),
+            after,
+            before,
+            selection_cost: 0.0,
+            lower_bound: 0.0,
+            candidates: 0,
+            assumed_trips: crate::ir::regions::ASSUMED_TRIPS,
+            stop_reason,
+            nodes: 0,
+            rules: Vec::new(),
+            seconds: 0.0,
+            phase_seconds: BTreeMap::new(),
+        }
+    }
+
+    /// The text of `report.json`.
+    pub fn to_json(&self) -> String {
+        serde_json::to_string_pretty(self).unwrap_or_default() + "\n"
+    }
+
+    /// Reads the text of a `report.json`.
+    pub fn from_json(text: &str) -> Result<Self> {
+        let report: Self =
+            serde_json::from_str(text).map_err(|cause| Error::invalid(format!("not a report: {cause}")))?;
+        crate::error::ensure!(
+            report.version <= Self::FORMAT_VERSION,
+            "the report has format version {}, from a later Eggja",
+            report.version
+        );
+        Ok(report)
+    }
+}
