@@ -1,2 +1,7 @@
-//! The `eggja` command.
-fn main() {}
+//! The `eggja` command. It uses only the library's public interface.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

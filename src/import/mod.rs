@@ -4,7 +4,7 @@ mod constants;
 mod draw;
 mod files;
 mod inputs;
-mod npy;
+pub(crate) mod npy;
 mod onnx;
 pub(crate) mod sexp;
 pub mod text;

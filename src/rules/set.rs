@@ -92,9 +92,8 @@ impl RuleSet {
 
     fn add_file(&mut self, path: &Path) -> Result<()> {
         let name = path.display().to_string();
-        let Ok(text) = String::from_utf8(std::fs::read(path).map_err(|cause| Error::io(path, &cause))?) else {
-            bail!(Invalid, "{name}: a rule file is UTF-8 text, and this is not");
-        };
+        let bytes = std::fs::read(path).map_err(|cause| Error::io(path, &cause))?;
+        let text = crate::import::sexp::decode(&bytes).map_err(|error| error.at(&name))?;
         let before = self.rules.len();
         self.add_text(&name, &text)?;
         ensure!(self.rules.len() > before || !text.trim().is_empty(), "{name}: the file is empty");

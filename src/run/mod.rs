@@ -11,5 +11,5 @@ mod toolchain;
 
 pub use engine::PlanEngine;
 pub use executable::{Executable, Timed};
-pub use output::{OutputFolder, write_file};
+pub use output::{OutputFolder, write_file, write_outputs};
 pub use toolchain::Toolchain;

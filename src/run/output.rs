@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use crate::error::bail;
-use crate::{Error, Result};
+use crate::import::npy;
+use crate::{Error, Result, Tensor};
 
 /// Files that appear in a folder together, on [`commit`](Self::commit), or not at all.
 ///
@@ -82,6 +83,21 @@ pub fn write_file(path: impl AsRef<Path>, write: impl FnOnce(&mut dyn Write) -> 
     let mut folder = OutputFolder::new(parent)?;
     folder.add(name, write)?;
     folder.commit()
+}
+
+/// Writes `output_0.npy`, `output_1.npy` and so on in `folder`, and removes any further ones of an earlier run.
+pub fn write_outputs(folder: impl AsRef<Path>, outputs: &[Tensor]) -> Result<()> {
+    let name = |number| format!("output_{number}.npy");
+    let mut files = OutputFolder::new(&folder)?;
+    for (number, output) in outputs.iter().enumerate() {
+        files.add(name(number), |out| {
+            out.write_all(&npy::header(output.ty())).and_then(|()| out.write_all(output.bytes()))
+        })?;
+    }
+    files.commit()?;
+    let mut stale =
+        (outputs.len()..).map(|number| folder.as_ref().join(name(number))).take_while(|path| path.is_file());
+    stale.try_for_each(|path| fs::remove_file(&path).map_err(|error| Error::io(&path, &error)))
 }
 
 fn fill(path: &Path, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {

@@ -39,6 +39,9 @@ pub struct Toolchain {
 }
 
 impl Toolchain {
+    /// The `CFLAGS` that the emitted code is written for. `-ffast-math` would break its handling of NaN and infinity.
+    pub const C_FLAGS: &'static str = "-O3 -march=native -ffp-contract=fast -std=c99";
+
     /// Finds `futhark`, and clang or else gcc. Fails with [`ErrorKind::Toolchain`] if either is missing.
     ///
     /// Builds are cached in `$EGGJA_CACHE_DIR`, `$XDG_CACHE_HOME/eggja` or `~/.cache/eggja`.
@@ -57,7 +60,7 @@ impl Toolchain {
         let version = number.unwrap_or(banner.trim()).trim_end_matches('.').parse::<FutharkVersion>();
         let version = version.map_err(|error| Error::new(ErrorKind::Toolchain, format!("futhark: {error}")))?;
         for (cc, cpu) in compilers.iter().flat_map(|&cc| CPU_FLAGS.map(|cpu| (cc, cpu))) {
-            let cflags = format!("-O3 {cpu}-ffp-contract=fast -std=c99");
+            let cflags = Self::C_FLAGS.replace(CPU_FLAGS[0], cpu);
             // The predefined macros hold the compiler's version and what `native` comes to here.
             let mut probe = Command::new(cc);
             if let Ok(macros) = run_tool(probe.args(cflags.split(' ')).args(["-dM", "-E", "-x", "c", "-"]), cc) {

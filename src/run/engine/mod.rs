@@ -33,9 +33,11 @@ impl PlanEngine {
         Self::verified(plan, weights)
     }
 
-    /// Reads `plan.json` and `weights.data` from the folder that the optimizer wrote.
-    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let (plan_path, weights_path) = (folder.as_ref().join("plan.json"), folder.as_ref().join("weights.data"));
+    /// Reads `plan.json` and `weights.data` from the folder that the optimizer wrote, or else the plan
+    /// at `path` and the `weights.data` beside it.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        let plan_path = if path.as_ref().is_dir() { path.as_ref().join("plan.json") } else { path.as_ref().into() };
+        let weights_path = plan_path.with_file_name("weights.data");
         let text = std::fs::read_to_string(&plan_path).map_err(|cause| Error::io(&plan_path, &cause))?;
         let plan = Plan::from_json(&text).map_err(|error| error.at(plan_path.display()))?;
         let data = std::fs::read(&weights_path).map_err(|cause| Error::io(&weights_path, &cause))?;
@@ -55,6 +57,11 @@ impl PlanEngine {
     /// The plan that it runs.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// The weights, as the plan reads them.
+    pub fn weights(&self) -> &[Tensor] {
+        &self.weights
     }
 
     /// The outputs for `inputs`, which are in the order of [`Plan::inputs`]. A donated input is

@@ -1,0 +1,59 @@
+//! The command line: one file for each subcommand.
+//!
+//! Results go to stdout, and progress and errors to stderr. The exit code is 0 on success, 1 for bad
+//! input or a failed check, and 2 for bad usage.
+
+mod args;
+mod completions;
+mod console;
+mod extract;
+mod optimize;
+mod print;
+mod run;
+mod units;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+/// Decides what a tensor program stores, recomputes and overwrites, and writes it as a plan and as Futhark.
+#[derive(Parser)]
+#[command(name = "eggja", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Optimize(optimize::Args),
+    Run(run::Args),
+    Print(print::Args),
+    Extract(extract::Args),
+    Completions(completions::Args),
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Optimize(args) => optimize::run(&args),
+        Command::Run(args) => run::run(&args),
+        Command::Print(args) => print::run(&args),
+        Command::Extract(args) => extract::run(&args),
+        Command::Completions(args) => completions::run(&args),
+    };
+    result.map_or_else(
+        |error| {
+            console::note(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_flags_are_consistent() {
+        <super::Cli as clap::CommandFactory>::command().debug_assert();
+    }
+}

@@ -1,0 +1,213 @@
+//! `eggja run`.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use eggja::import::{self, LoadOptions};
+use eggja::run::{OutputFolder, PlanEngine, Toolchain, write_outputs};
+use eggja::{Backend, DType, Error, ErrorKind, Input, Optimized, Options, Program, Result, Scalar, Tensor};
+
+use super::args::{self, OptimizerArgs, ProgramArgs};
+use super::{console, units};
+
+/// How many elements of each output are printed.
+const SHOWN: usize = 6;
+
+/// Optimize and run a program, or run a folder that `optimize` wrote
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write output_N.npy into this folder
+    #[arg(long, value_name = "DIR")]
+    outputs: Option<PathBuf>,
+    /// What runs the program [default: futhark, or plan where there is no compiler]
+    #[arg(long)]
+    engine: Option<EngineName>,
+    /// Compare the outputs with the reference engine's
+    #[arg(long)]
+    verify: bool,
+    /// Time this many runs, after one to warm up
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 30))]
+    runs: Option<u32>,
+    /// The seed of the inputs that are drawn when there is no --inputs
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// The C compiler [default: clang, or else gcc]
+    #[arg(long, value_name = "COMMAND")]
+    cc: Option<String>,
+    #[command(flatten)]
+    program: ProgramArgs,
+    #[command(flatten)]
+    optimizer: OptimizerArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum EngineName {
+    /// The emitted Futhark, compiled
+    Futhark,
+    /// The plan, interpreted; needs no compiler
+    Plan,
+    /// The program as it was written, unoptimized
+    Reference,
+}
+
+enum Engine {
+    Futhark(Toolchain),
+    Plan,
+    Reference,
+}
+
+/// The outputs, and the time of each timed run.
+type Outcome = (Vec<Tensor>, Vec<Duration>);
+
+pub fn run(args: &Args) -> Result<()> {
+    let load = args.program.load.options()?;
+    args.outputs.iter().try_for_each(|folder| OutputFolder::new(folder).map(drop))?;
+    let path = &args.program.path;
+    let (names, (outputs, mut times)) = if path.is_dir() || path.extension().is_some_and(|kind| kind == "json") {
+        args.run_saved(path, &load)?
+    } else {
+        args.run_source(&args::load(path, &load)?, &load)?
+    };
+    args.outputs.iter().try_for_each(|folder| write_outputs(folder, &outputs))?;
+    names.iter().zip(&outputs).try_for_each(|(name, output)| console::say(summary(name, output)))?;
+    if args.verify {
+        console::say("verified: the outputs match the reference engine's")?;
+    }
+    times.sort_unstable();
+    let (Some(&least), Some(&most)) = (times.first(), times.last()) else { return Ok(()) };
+    let [median, least, most] = [times[times.len() / 2], least, most].map(units::milliseconds);
+    console::say(format_args!("{} runs: median {median}, least {least}, most {most}", times.len()))
+}
+
+impl Args {
+    fn run_source(&self, program: &Program, load: &LoadOptions) -> Result<(Vec<String>, Outcome)> {
+        let blame = |error| self.program.blame(error);
+        let mut options = self.optimizer.options()?;
+        let inputs = match self.program.load.inputs {
+            Some(_) => load.inputs.bind(program.inputs()),
+            None => import::draw_inputs(program, self.seed),
+        };
+        let (inputs, engine) = (inputs.map_err(blame)?, self.engine()?);
+        if let (Engine::Futhark(toolchain), None) = (&engine, self.optimizer.futhark.target_version) {
+            options.futhark.target_version = toolchain.version();
+        }
+        let outcome = self.execute(&engine, program, &options, &inputs).map_err(blame)?;
+        if self.verify {
+            let wanted = console::during("verifying", || program.run(&inputs)).map_err(blame)?;
+            if let Some(why) = eggja::mismatch(&outcome.0, &wanted) {
+                return Err(blame(Error::new(ErrorKind::Rule, format!("mismatch with the reference engine: {why}"))));
+            }
+        }
+        Ok((program.outputs().map(|(name, _)| name.into()).collect(), outcome))
+    }
+
+    fn execute(&self, engine: &Engine, program: &Program, options: &Options, inputs: &[Tensor]) -> Result<Outcome> {
+        let optimize = || -> Result<Optimized> { args::watched(options, |options| eggja::optimize(program, options)) };
+        match engine {
+            Engine::Reference => self.interpret(|| program.run(inputs)),
+            Engine::Plan => {
+                let optimized = optimize()?;
+                let engine = PlanEngine::new(optimized.plan().clone(), optimized.weights().to_vec())?;
+                self.interpret(|| engine.run(inputs))
+            }
+            Engine::Futhark(toolchain) => {
+                let optimized = optimize()?;
+                let backend = optimized.plan().target().backend;
+                self.compile(toolchain, optimized.futhark(), backend, optimized.weights(), inputs)
+            }
+        }
+    }
+
+    /// Runs what `optimize` wrote: `path` is its folder, or the plan in it.
+    fn run_saved(&self, path: &Path, load: &LoadOptions) -> Result<(Vec<String>, Outcome)> {
+        let blame = |error| self.program.blame(error);
+        let refuse = |why: &str| blame(Error::new(ErrorKind::Invalid, format!("this is optimized already, so {why}")));
+        let saved = console::during("reading the plan", || PlanEngine::open(path))?;
+        let settled = OptimizerArgs { threads: None, ..self.optimizer.clone() }.is_default();
+        if !(settled && load.dims.is_empty() && load.donations.is_empty()) {
+            return Err(refuse("the flags that shape a plan cannot apply; run its source program instead"));
+        } else if self.verify || self.engine == Some(EngineName::Reference) {
+            return Err(refuse("the reference engine cannot run it; run its source program instead"));
+        }
+        let plan = saved.plan();
+        let inputs = match self.program.load.inputs {
+            Some(_) => load.inputs.bind(plan.inputs()),
+            None => draw_blindly(plan.inputs(), self.seed),
+        };
+        let inputs = inputs.map_err(blame)?;
+        let source = if path.is_dir() { path.join("program.fut") } else { path.with_file_name("program.fut") };
+        let outcome = match if self.engine.is_none() && !source.exists() { Engine::Plan } else { self.engine()? } {
+            Engine::Futhark(toolchain) => {
+                let text = std::fs::read_to_string(&source);
+                let text = text.map_err(|error| console::blame(source.display(), ErrorKind::Io, error))?;
+                self.compile(&toolchain, &text, plan.target().backend, saved.weights(), &inputs)
+            }
+            _ => self.interpret(|| saved.run(&inputs)),
+        };
+        Ok((plan.outputs().iter().map(|(name, _)| name.clone()).collect(), outcome.map_err(blame)?))
+    }
+
+    fn engine(&self) -> Result<Engine> {
+        let find = || self.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler);
+        match self.engine {
+            Some(EngineName::Plan) => Ok(Engine::Plan),
+            Some(EngineName::Reference) => Ok(Engine::Reference),
+            None if self.cc.is_none() => Ok(find().map(Engine::Futhark).unwrap_or_else(|why| {
+                console::note(format_args!("note: running on the plan engine, since there is no compiler: {why}"));
+                Engine::Plan
+            })),
+            _ => find().map(Engine::Futhark).map_err(|why| {
+                Error::new(why.kind(), format!("{why}\n  help: `--engine plan` runs a program without a compiler"))
+            }),
+        }
+    }
+
+    fn interpret(&self, run: impl Fn() -> Result<Vec<Tensor>>) -> Result<Outcome> {
+        let timed = |_| {
+            let start = Instant::now();
+            run().map(|_| start.elapsed())
+        };
+        console::during("running", || Ok((run()?, (0..self.runs.unwrap_or(0)).map(timed).collect::<Result<_>>()?)))
+    }
+
+    fn compile(
+        &self,
+        toolchain: &Toolchain,
+        source: &str,
+        backend: Backend,
+        weights: &[Tensor],
+        inputs: &[Tensor],
+    ) -> Result<Outcome> {
+        if let Some(warning) = toolchain.warning() {
+            console::note(format_args!("warning: {warning}"));
+        }
+        let mut program =
+            console::during(format_args!("building with `futhark {backend}`"), || toolchain.build(source, backend))?;
+        if let Some(threads) = self.optimizer.threads {
+            program = program.threads(threads.into());
+        }
+        console::during("running", || match self.runs {
+            Some(runs) => program.time(weights, inputs, runs as usize).map(|timed| (timed.outputs, timed.times)),
+            None => Ok((program.run(weights, inputs)?, Vec::new())),
+        })
+    }
+}
+
+/// Inputs that are valid whatever uses them: positive floats, and integers that index any axis.
+fn draw_blindly(inputs: &[Input], seed: u64) -> Result<Vec<Tensor>> {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let draw = |input: &Input| match input.fixed.as_ref().or(input.default.as_ref()) {
+        Some(value) => Ok(value.clone()),
+        None if input.ty.dtype.is_float() => {
+            Tensor::from_fn(input.ty.clone(), |_| Scalar::from_f64(DType::F64, 1.0 - random.f64()))
+        }
+        None => Tensor::from_fn(input.ty.clone(), |_| Scalar::from_int(input.ty.dtype, 0)),
+    };
+    inputs.iter().map(draw).collect()
+}
+
+fn summary(name: &str, output: &Tensor) -> String {
+    let mut shown = Vec::from_iter(output.scalars().take(SHOWN).map(|value| value.to_string()));
+    shown.extend((output.ty().elements() > SHOWN).then(|| "…".into()));
+    format!("{}: {} = [{}]", name.replace(char::is_control, "\u{fffd}"), output.ty(), shown.join(", "))
+}
