@@ -1,5 +1,8 @@
 //! What an optimization achieved, as `report.json` holds it.
 
+pub(crate) mod html;
+pub(crate) mod text;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};

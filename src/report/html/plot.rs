@@ -1,0 +1,185 @@
+//! Scatter, line and step plots as inline SVG. Hovering over a point shows its label and values.
+
+use super::axis::Scale;
+use super::{Axis, COLOURS, Markup, ToMarkup, markup};
+
+const WIDTH: f64 = 560.0;
+const HEIGHT: f64 = 380.0;
+const LEFT: f64 = 84.0;
+const RIGHT: f64 = WIDTH - 24.0;
+const TOP: f64 = 10.0;
+const BOTTOM: f64 = HEIGHT - 48.0;
+
+/// One datum.
+pub(crate) struct Point {
+    x: f64,
+    y: f64,
+    label: String,
+    marked: bool,
+}
+
+impl Point {
+    pub(crate) fn new(x: f64, y: f64, label: &str) -> Self {
+        Self { x, y, label: label.into(), marked: false }
+    }
+
+    /// Draws the point larger and ringed, as for a model's pick.
+    pub(crate) fn marked(self) -> Self {
+        Self { marked: true, ..self }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Join {
+    None,
+    Line,
+    Steps,
+}
+
+/// Points of one colour, with a name for the legend.
+pub(crate) struct Series {
+    name: String,
+    join: Join,
+    points: Vec<Point>,
+}
+
+impl Series {
+    pub(crate) fn scatter(name: &str, points: impl IntoIterator<Item = Point>) -> Self {
+        Self { name: name.into(), join: Join::None, points: points.into_iter().collect() }
+    }
+
+    /// Points joined in the order given.
+    pub(crate) fn line(name: &str, points: impl IntoIterator<Item = Point>) -> Self {
+        Self { join: Join::Line, ..Self::scatter(name, points) }
+    }
+
+    /// Points whose y holds until the next one's x: a Pareto front, given by increasing x.
+    pub(crate) fn steps(name: &str, points: impl IntoIterator<Item = Point>) -> Self {
+        Self { join: Join::Steps, ..Self::scatter(name, points) }
+    }
+}
+
+/// Series over two axes.
+pub(crate) struct Plot {
+    caption: String,
+    x: Axis,
+    y: Axis,
+    series: Vec<Series>,
+    diagonal: bool,
+    hidden: usize,
+}
+
+impl Plot {
+    pub(crate) fn new(caption: &str, x: Axis, y: Axis) -> Self {
+        Self { caption: caption.into(), x, y, series: Vec::new(), diagonal: false, hidden: 0 }
+    }
+
+    /// Gives both axes one range and draws the line y = x. The axes must both be linear or both logarithmic.
+    pub(crate) fn with_diagonal(self) -> Self {
+        Self { diagonal: true, ..self }
+    }
+
+    /// Adds a series. Points that an axis cannot show are left out, and the caption counts them.
+    pub(crate) fn series(&mut self, mut series: Series) {
+        let given = series.points.len();
+        series.points.retain(|point| self.x.shows(point.x) && self.y.shows(point.y));
+        self.hidden += given - series.points.len();
+        self.series.push(series);
+    }
+
+    fn frame(&self) -> Frame {
+        let points = || self.series.iter().flat_map(|series| &series.points);
+        let both = || points().flat_map(|point| [point.x, point.y]);
+        if self.diagonal {
+            return Frame { x: self.x.fit(both()), y: self.y.fit(both()) };
+        }
+        Frame { x: self.x.fit(points().map(|point| point.x)), y: self.y.fit(points().map(|point| point.y)) }
+    }
+
+    fn axes(&self, frame: &Frame) -> Markup {
+        let mut svg = Markup::default();
+        for tick in frame.x.ticks() {
+            let x = frame.x(tick);
+            svg += markup!("<path class=\"rule\" d=\"M{} {}V{}\"/>", x, TOP, BOTTOM);
+            svg += markup!("<text class=\"mid\" x=\"{}\" y=\"{}\">{}</text>", x, BOTTOM + 17.0, self.x.text(tick));
+        }
+        for tick in frame.y.ticks() {
+            let y = frame.y(tick);
+            svg += markup!("<path class=\"rule\" d=\"M{} {}H{}\"/>", LEFT, y, RIGHT);
+            svg += markup!("<text class=\"end\" x=\"{}\" y=\"{}\">{}</text>", LEFT - 6.0, y + 4.0, self.y.text(tick));
+        }
+        svg += markup!("<path class=\"axis\" d=\"M{} {}V{}H{}\"/>", LEFT, TOP, BOTTOM, RIGHT);
+        if self.diagonal {
+            svg += markup!("<path class=\"axis dashed\" d=\"M{} {}L{} {}\"/>", LEFT, BOTTOM, RIGHT, TOP);
+        }
+        let (across, down) = ((LEFT + RIGHT) / 2.0, (TOP + BOTTOM) / 2.0);
+        svg += markup!("<text class=\"mid ink\" x=\"{}\" y=\"{}\">{}</text>", across, HEIGHT - 8.0, self.x.label);
+        svg +=
+            markup!("<text class=\"mid ink\" transform=\"translate(13 {})rotate(-90)\">{}</text>", down, self.y.label);
+        svg
+    }
+
+    fn marks(&self, frame: &Frame, series: &Series, hollow: bool) -> Markup {
+        let mut svg = Markup::default();
+        let mut places = series.points.iter().map(|point| (frame.x(point.x), frame.y(point.y)));
+        if let (Some((x, y)), Join::Line | Join::Steps) = (places.next(), series.join) {
+            let rest = places.map(|(x, y)| match series.join {
+                Join::Steps => markup!("H{}V{}", x, y),
+                _ => markup!("L{} {}", x, y),
+            });
+            svg += markup!("<path class=\"line\" d=\"M{} {}{}\"/>", x, y, rest.collect::<Markup>());
+        }
+        for point in &series.points {
+            let class =
+                format!("dot{}{}", if hollow { " hollow" } else { "" }, if point.marked { " marked" } else { "" });
+            let tip = format!("{} {} ({}, {})", series.name, point.label, self.x.text(point.x), self.y.text(point.y));
+            let (x, y, radius) = (frame.x(point.x), frame.y(point.y), if point.marked { 6.5 } else { 4.0 });
+            svg += markup!("<circle class=\"{}\" cx=\"{}\" cy=\"{}\" r=\"{}\">", class, x, y, radius);
+            svg += markup!("<title>{}</title></circle>", tip.trim());
+        }
+        svg
+    }
+}
+
+impl ToMarkup for Plot {
+    fn to_markup(&self) -> Markup {
+        let frame = self.frame();
+        let (mut svg, mut legend) = (self.axes(&frame), Markup::default());
+        for (at, series) in self.series.iter().enumerate() {
+            // Once the colours run out, they come round again on hollow marks.
+            let (colour, hollow) = (at % COLOURS, at / COLOURS % 2 == 1);
+            svg += markup!("<g class=\"c{}\">{}</g>\n", colour, self.marks(&frame, series, hollow));
+            if !series.name.is_empty() {
+                let fill = if hollow { " hollow" } else { "" };
+                legend += markup!("<span class=\"key c{}{}\">{}</span> ", colour, fill, series.name);
+            }
+        }
+        let hidden = if self.hidden > 0 { format!(" ({} not shown)", self.hidden) } else { String::new() };
+        markup!(
+            "<figure class=\"plot\"><figcaption>{0}{1}</figcaption>\
+             <svg viewBox=\"0 0 {2} {3}\" role=\"img\" aria-label=\"{0}\">{4}</svg><div>{5}</div></figure>\n",
+            self.caption,
+            hidden,
+            WIDTH,
+            HEIGHT,
+            svg,
+            legend
+        )
+    }
+}
+
+/// From values to pixels.
+struct Frame {
+    x: Scale,
+    y: Scale,
+}
+
+impl Frame {
+    fn x(&self, value: f64) -> f64 {
+        LEFT + (RIGHT - LEFT) * self.x.fraction(value)
+    }
+
+    fn y(&self, value: f64) -> f64 {
+        BOTTOM - (BOTTOM - TOP) * self.y.fraction(value)
+    }
+}
