@@ -96,6 +96,15 @@ pub struct Program {
 }
 
 impl Program {
+    /// What the source calls `value`, or else its operation and number.
+    pub(crate) fn describe(&self, value: Value) -> String {
+        match (self.names.get(&value), &self.node(value).kind) {
+            (Some(name), _) => name.clone(),
+            (None, NodeKind::Op(op)) => format!("{}#{}", op.name(), value.index()),
+            (None, _) => format!("carried#{}", value.index()),
+        }
+    }
+
     /// The inputs, in order.
     pub fn inputs(&self) -> &[Input] {
         &self.inputs

@@ -39,18 +39,21 @@ struct Drafter<'a> {
     /// Last stage first; each with its instructions so far and the number of points that it visits.
     stages: Vec<(Stage, Vec<Pending>, f64)>,
     readings: Vec<Vec<Reading>>,
+    /// The node that each local holds.
+    held: Vec<usize>,
 }
 
-/// The kernel of one item for `cone`, if the rules allow the locals that it needs.
+/// The kernel of one item for `cone` and the node in each of its locals, if the rules allow those.
 ///
 /// A value is made a local when recomputing it would waste more than `tolerance` operations per
 /// element. With none, only folds are locals, and contractions are plain sums.
-pub(super) fn draft(cone: &Cone, tolerance: Option<f64>) -> Option<Kernel> {
+pub(super) fn draft(cone: &Cone, tolerance: Option<f64>) -> Option<(Kernel, Vec<usize>)> {
     let mut drafter = Drafter {
         cone,
         arrays: Vec::new(),
         stages: Vec::new(),
         readings: cone.nodes.iter().map(|_| Vec::new()).collect(),
+        held: Vec::new(),
     };
     let mut homes = vec![0; cone.nodes.len()];
     for (node, home) in cone.nodes.iter().zip(&mut homes) {
@@ -82,7 +85,7 @@ pub(super) fn draft(cone: &Cone, tolerance: Option<f64>) -> Option<Kernel> {
         }
     }
     let stages = drafter.stages.into_iter().rev().map(|(stage, pending, _)| finish(stage, &pending));
-    Some(Kernel { grid: Vec::new(), arrays: drafter.arrays, stages: stages.collect::<Option<_>>()? })
+    Some((Kernel { grid: Vec::new(), arrays: drafter.arrays, stages: stages.collect::<Option<_>>()? }, drafter.held))
 }
 
 /// Whether `op` needs a loop of its own.
@@ -220,6 +223,7 @@ impl Drafter<'_> {
         }
         if needed || (worthwhile && movable && own.may_be_local && !op.is_leaf()) {
             let array = self.array(Role::Local, own.ty.dtype, own.ty.shape.clone());
+            self.held.push(node);
             self.load_from(node, array);
             if looped {
                 return self.fold(node, op, array, tolerance.is_some());

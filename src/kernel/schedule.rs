@@ -43,17 +43,20 @@ pub(crate) struct Schedule {
 #[derive(Debug)]
 pub(crate) struct Drafts {
     kernels: Vec<Kernel>,
+    /// For each draft, the node that each local holds. Tiling adds packed copies after those locals.
+    pub held: Vec<Vec<usize>>,
     has_fold: bool,
 }
 
 impl Drafts {
     pub fn new(cone: &Cone, machine: &Machine) -> Self {
-        let mut kernels: Vec<Kernel> = match machine.target.backend.is_gpu() {
+        let mut drafts: Vec<_> = match machine.target.backend.is_gpu() {
             true => draft::draft(cone, None).into_iter().collect(),
             false => TOLERANCES.iter().filter_map(|&tolerance| draft::draft(cone, Some(tolerance))).collect(),
         };
-        kernels.dedup();
-        Self { kernels, has_fold: cone.ops().any(Op::is_fold) }
+        drafts.dedup();
+        let (kernels, held) = drafts.into_iter().unzip();
+        Self { kernels, held, has_fold: cone.ops().any(Op::is_fold) }
     }
 
     /// The kernel for `schedule`, if it has one.

@@ -66,6 +66,26 @@ impl Draft<'_> {
     }
 }
 
+/// One of selection's launches, as planning placed it.
+pub(crate) struct Placed<'a> {
+    pub launch: &'a crate::select::Launch,
+    pub reads: &'a [BufferId],
+    pub writes: &'a [BufferId],
+    /// The cost of all its trips, unless an alias made it needless or it has nothing to do.
+    pub cost: Option<f64>,
+}
+
+impl Draft<'_> {
+    /// Each of selection's launches, in the order of the schedule.
+    pub fn placed(&self) -> impl Iterator<Item = Placed<'_>> {
+        self.line.runs().map(|(time, run)| {
+            let outcome = outcome(run, self.sharing.fates[time]).filter(|_| !run.launch.kernel.stages.is_empty());
+            let cost = outcome.map(|(once, _)| once * run.trips as f64);
+            Placed { launch: run.launch, reads: &run.reads, writes: &run.writes, cost }
+        })
+    }
+}
+
 /// The cost of running a launch once and the stage that it skips, unless it has been dropped.
 pub(super) fn outcome(run: &Run<'_>, fate: Fate) -> Option<(f64, Option<usize>)> {
     match fate {

@@ -13,7 +13,7 @@ use super::{
     Alias, BlockId, Buffer, BufferId, BufferKind, BufferRole, CfgBlock, Guard, Home, Launch, MemSpace, Obstacle,
     Placement, Plan, ProgramCfgFabric, Refusal, Site, Step, StepId, Terminator, nest, routes, traits,
 };
-use crate::ir::{AliasForm, NodeKind, Value};
+use crate::ir::AliasForm;
 use crate::kernel::Kernel;
 use crate::{Error, Result};
 
@@ -192,19 +192,10 @@ impl Finisher<'_> {
             skipped,
             trips: run.trips,
             cost: cost.into(),
-            sources: run.launch.sources.iter().map(|&source| self.source_name(source)).collect(),
+            sources: run.launch.sources.iter().map(|&source| self.draft.program.describe(source)).collect(),
             accesses: Vec::new(),
         };
         self.block().steps.push(Step::Launch(launch));
-    }
-
-    fn source_name(&self, source: Value) -> String {
-        let program = self.draft.program;
-        match (program.names.get(&source), &program.node(source).kind) {
-            (Some(name), _) => name.clone(),
-            (None, NodeKind::Op(op)) => format!("{}#{}", op.name(), source.index()),
-            (None, _) => format!("carried#{}", source.index()),
-        }
     }
 
     /// Adds each local of a launch and its instances, at offsets from the start of the launch's share.

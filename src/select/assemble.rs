@@ -7,7 +7,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::candidates::shortcut;
 use super::cut::Operand;
-use super::{Candidates, Choice, Global, GlobalId, Launch, Origin, Picks, Prepared, Priced, Pricer};
+use super::{Candidate, Candidates, Choice, Global, GlobalId, Launch, Origin, Picks, Prepared, Priced, Pricer};
 use crate::ir::regions::Region;
 use crate::ir::{Layout, Op, Program, Tensor, TensorType, Value};
 use crate::kernel::{Cone, ConeNode, ConeOp};
@@ -79,6 +79,7 @@ impl Assembler<'_, '_> {
             let writes = results.iter().map(|&stored| global(&Operand::Stored(stored))).collect();
             let sources = candidate.inside.iter().flat_map(|class| &self.region.values[class.0]).copied().collect();
             choice.launches.push(self.launch(&priced, reads, writes, sources)?);
+            choice.picked.push(Candidate { results, priced, ..candidate.clone() });
         }
         let mut taken = FxHashSet::default();
         for (&stored, &(_, slot)) in self.region.outputs.iter().zip(&self.source.outputs) {

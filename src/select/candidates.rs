@@ -16,7 +16,7 @@ use crate::{Error, Result};
 const MAX_OTHER_RECIPES: usize = 4;
 
 /// One kernel that could fill one or more buffers.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Candidate {
     pub results: Vec<StoredId>,
     pub operands: Vec<Operand>,
@@ -27,6 +27,8 @@ pub(crate) struct Candidate {
     pub cost: f64,
     /// The classes that it computes, in order.
     pub inside: Vec<ClassId>,
+    /// The class of each node of its cone.
+    pub classes: Vec<ClassId>,
 }
 
 /// The candidates of a region.
@@ -47,7 +49,7 @@ pub(super) struct Enumerator<'a, 'p> {
 impl Enumerator<'_, '_> {
     /// The candidate for `cut`, if it has a kernel. It is not yet on offer.
     fn candidate(&mut self, graph: Graph<'_>, cut: &Cut, layouts: Layouts) -> Result<Option<Candidate>> {
-        let Some((cone, operands)) = graph.cone(cut, layouts) else { return Ok(None) };
+        let Some((cone, operands, classes)) = graph.cone(cut, layouts) else { return Ok(None) };
         let Some(priced) = self.pricer.price(cone)? else { return Ok(None) };
         let proposed = |form: AliasForm| graph.space.buffers[cut.results[0].0].aliases.contains(&form);
         let computed = operands.iter().all(|operand| matches!(operand, Operand::Stored(_)));
@@ -60,7 +62,7 @@ impl Enumerator<'_, '_> {
         let (modelled, cost) = (shared.unwrap_or(priced.cost), shared.unwrap_or(priced.cost + priced.rent));
         let mut inside: Vec<ClassId> = cut.inside.iter().copied().collect();
         inside.sort_unstable_by_key(|class| graph.term.ranks[class.0]);
-        Ok(Some(Candidate { results: cut.results.clone(), operands, priced, modelled, cost, inside }))
+        Ok(Some(Candidate { results: cut.results.clone(), operands, priced, modelled, cost, inside, classes }))
     }
 
     fn offer(&mut self, candidate: Candidate) -> usize {
@@ -170,7 +172,7 @@ impl Enumerator<'_, '_> {
     fn undominated(&mut self, seams: &Seams<'_>, steps: Vec<Step>, thorough: bool) -> Result<Vec<Cut>> {
         let graph = seams.graph;
         let mut cost = |cut: &Cut| -> Result<f64> {
-            let priced = graph.cone(cut, Layouts::RowMajor).map(|(cone, _)| self.pricer.price(cone)).transpose()?;
+            let priced = graph.cone(cut, Layouts::RowMajor).map(|(cone, ..)| self.pricer.price(cone)).transpose()?;
             Ok(priced.flatten().map_or(f64::INFINITY, |priced| priced.cost))
         };
         // A run of light steps is judged whole, and step by step only if it loses.
@@ -225,7 +227,7 @@ impl Candidate {
 }
 
 /// Whether the cone is an `update` whose base is an operand as it lies in memory.
-fn updates_an_operand(priced: &Priced) -> bool {
+pub(super) fn updates_an_operand(priced: &Priced) -> bool {
     let (nodes, result) = (&priced.cone.nodes, &priced.cone.nodes[priced.cone.results[0]]);
     matches!(result.op, ConeOp::Compute(Op::Update { .. })) && run_of_operand(nodes, result.args[0]).is_some()
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::Candidate;
 use crate::ir::regions::Slot;
 use crate::ir::{AliasForm, TensorType, Value};
 use crate::kernel::Kernel;
@@ -64,4 +65,6 @@ pub(crate) struct Choice {
     pub launches: Vec<Launch>,
     /// For each output of the region, a computed tensor that no other output has.
     pub outputs: Vec<(GlobalId, Slot)>,
+    /// The candidate behind each launch, with just the results taken. The launches after these copy outputs.
+    pub picked: Vec<Candidate>,
 }

@@ -137,15 +137,24 @@ impl<'a> Graph<'a> {
         }
     }
 
-    /// The cone of `cut` and its operands, unless it needs a buffer that the rules did not make.
-    pub fn cone(self, cut: &Cut, layouts: Layouts) -> Option<(Cone, Vec<Operand>)> {
-        let mut walk =
-            Walk { graph: self, cut, layouts, nodes: Vec::new(), operands: Vec::new(), seen: FxHashMap::default() };
+    /// The cone of `cut`, its operands and the class of each node, unless it needs a buffer that the
+    /// rules did not make.
+    pub fn cone(self, cut: &Cut, layouts: Layouts) -> Option<(Cone, Vec<Operand>, Vec<ClassId>)> {
+        let mut walk = Walk {
+            graph: self,
+            cut,
+            layouts,
+            nodes: Vec::new(),
+            classes: Vec::new(),
+            operands: Vec::new(),
+            seen: FxHashMap::default(),
+        };
         let results = cut.results.iter().map(|&stored| walk.visit(self.value(stored))).collect::<Option<_>>()?;
         let layout = self.space.buffers[cut.results[0].0].layout.clone();
         Some((
             Cone { nodes: walk.nodes, results, layout },
             walk.operands.into_iter().map(|(operand, _)| operand).collect(),
+            walk.classes,
         ))
     }
 }
@@ -156,6 +165,7 @@ struct Walk<'a> {
     cut: &'a Cut,
     layouts: Layouts,
     nodes: Vec<ConeNode>,
+    classes: Vec<ClassId>,
     operands: Vec<(Operand, usize)>,
     /// The node of each class; `None` while the walk is below it.
     seen: FxHashMap<ClassId, Option<usize>>,
@@ -163,6 +173,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn node(&mut self, class: ClassId, op: ConeOp, args: &[usize]) -> usize {
+        self.classes.push(class);
         let class = &self.graph.space.classes[class.0];
         self.nodes.push(ConeNode { op, args: args.into(), ty: class.ty.clone(), may_be_local: class.local });
         self.nodes.len() - 1

@@ -18,7 +18,7 @@ mod term;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(crate) use assemble::{Assembler, Weights};
-pub(crate) use candidates::Candidates;
+pub(crate) use candidates::{Candidate, Candidates};
 pub(crate) use choice::{Choice, Global, GlobalId, Launch, Origin, Shortcut};
 pub(crate) use price::{Priced, Pricer};
 pub(crate) use solve::{Picks, Selection};
