@@ -86,7 +86,8 @@ impl Production {
             Refusal::Constant => "the value is already known to be a constant".into(),
             Refusal::Clause(number) => match &self.clauses[*number] {
                 Clause { action: Action::Require(_), text } => format!("the guard `{text}` refused"),
-                Clause { text, .. } => format!("what stands in the place of `{text}` is not that"),
+                Clause { action: Action::Let(..), text } => format!("`{text}` has no value"),
+                Clause { text, .. } => format!("something else stands in the place of `{text}`"),
             },
             Refusal::Declined(function) => format!("the function `{function}` declined"),
             Refusal::IllTyped(error) => format!("the right side is ill-typed: {error}"),
@@ -107,7 +108,7 @@ impl Production {
         let mut bindings: Bindings =
             (0..self.variables.len()).map(|var| Some(Val::of_class(graph, bound(var)?))).collect();
         for (number, clause) in self.clauses.iter().enumerate() {
-            let value = |term| Term::eval(term, graph, &bindings).map_err(Refusal::Declined);
+            let value = |term| Term::eval(term, graph, &bindings).map_err(|_| Refusal::Clause(number));
             let holds = match &clause.action {
                 Action::Equal(var, term) => equal(graph, bindings[*var].as_ref(), &value(term)?),
                 Action::Require(guard) => value(guard)? == Val::Truth(true),

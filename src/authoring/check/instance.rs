@@ -68,7 +68,7 @@ impl<'a> Instances<'a> {
             leaves: Vec::new(),
         };
         let root = drawer.term(Some(&self.production.left), self.production.sort(), &want, 0).ok_or(None)?;
-        drawer.siblings(root);
+        let root = drawer.siblings(root).unwrap_or(root);
         let Drawer { mut graph, subst, types, .. } = drawer;
         graph.rebuild();
         let right = self.production.build(&graph, root, &subst)?;
@@ -258,19 +258,26 @@ impl Drawer<'_> {
         }
     }
 
-    /// Sometimes contracts the left operand of `root` with more weights, for rules that look around a match.
-    fn siblings(&mut self, root: Id) -> Option<()> {
+    /// Sometimes contracts the left operand of `root` with more weights, for rules that look around a
+    /// match. Gives one of those contractions, if it is to be the match instead.
+    fn siblings(&mut self, root: Id) -> Option<Id> {
         let Node::Apply(Head::Contract, [labels, shared, own, ..]) = *self.graph.id_to_node(root) else { return None };
         let (Attr::Contraction(spec), ty) = (attr(&self.graph, labels)?, self.graph[own].data.ty.tensor()?.clone())
         else {
             return None;
         };
         let free = spec.right.iter().position(|&label| label + 1 == spec.rank && !spec.left.contains(&label))?;
-        for _ in 0..self.types.tape.below(3) {
+        let mut made = vec![(own, root)];
+        for _ in 0..self.types.tape.below(4) {
             let ty = TensorType::new(ty.dtype, with(&ty.shape, free, 1 + self.types.tape.below(3))).ok()?;
             let weight = self.leaf(Op::Weight(self.graph.analysis.added, ty));
-            self.add(Head::Contract, vec![labels, shared, weight])?;
+            made.push((weight, self.add(Head::Contract, vec![labels, shared, weight])?));
         }
-        Some(())
+        let Term::Node(Head::Contract, children) = &self.production.left else { return None };
+        let &Term::Var(var) = &children[2] else { return None };
+        let uses = self.production.left.parts().into_iter().filter(|part| matches!(part, &&Term::Var(v) if v == var));
+        let (weight, root) = self.types.tape.pick(&made).filter(|_| uses.count() == 1)?;
+        self.subst.insert(Var::from_u32(var as u32), weight);
+        Some(root)
     }
 }

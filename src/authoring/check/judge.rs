@@ -13,8 +13,8 @@ use crate::eval::apply;
 use crate::ir::{BinaryOp, DType, Op, Padding, ReduceOp, Scalar, Tensor, TensorType, UnaryOp};
 use crate::rules::FloatTier;
 
-/// How many nudged evaluations measure a side's sensitivity.
-const NUDGES: usize = 32;
+/// How many nudged evaluations measure a side's sensitivity. More only ever allow more, so few are tried first.
+const NUDGES: [usize; 3] = [0, 3, 32];
 /// How many times the measured sensitivity the sides may differ by over the reals.
 const REAL_SLACK: f64 = 8.0;
 /// How many times the left side's sensitivity the right side's own rounding error may be.
@@ -44,7 +44,10 @@ pub(super) fn judge(sides: &Sides, tier: FloatTier, data: &Data) -> Verdict {
         Some(at) if tier == FloatTier::Exact => {
             Verdict::Broken(format!("element {at} differs in its bits, which the tier `exact` forbids"))
         }
-        Some(_) => inexact(sides, tier, data, &values).unwrap_or(Verdict::Silent),
+        Some(_) => NUDGES.into_iter().fold(Verdict::Broken(String::new()), |verdict, nudges| match verdict {
+            Verdict::Broken(_) => inexact(sides, tier, data, &values, nudges).unwrap_or(Verdict::Silent),
+            settled => settled,
+        }),
     }
 }
 
@@ -61,7 +64,7 @@ fn spread(plain: &Tensor, nudged: impl Iterator<Item = Tensor>) -> Vec<f64> {
     spread
 }
 
-fn inexact(sides: &Sides, tier: FloatTier, data: &Data, native: &[Tensor]) -> Option<Verdict> {
+fn inexact(sides: &Sides, tier: FloatTier, data: &Data, native: &[Tensor], nudges: usize) -> Option<Verdict> {
     let real = sides.run_with(data, |_, step, args| widened(step, args)).ok()?;
     let finite = |tensor: &Tensor| tensor.scalars().all(|x| x.to_f64().is_finite());
     // A pattern may compare with an infinity that it names, but not compute one.
@@ -76,7 +79,7 @@ fn inexact(sides: &Sides, tier: FloatTier, data: &Data, native: &[Tensor]) -> Op
             |at| Scalar::from_f64(DType::F64, value.at(at).to_f64() * (1.0 + epsilon * (2.0 * rng.f64() - 1.0)));
         if rounded[at] { Tensor::from_fn(value.ty().clone(), moved) } else { Ok(value) }
     };
-    let count = if rounded.contains(&true) { NUDGES } else { 0 };
+    let count = if rounded.contains(&true) { nudges } else { 0 };
     let runs: Vec<Vec<Tensor>> = (0..count).map(|_| sides.run_with(data, &mut nudge).ok()).collect::<Option<_>>()?;
     let [left_spread, right_spread] =
         [sides.left, sides.right].map(|side| spread(&real[side], runs.iter().map(|run| run[side].clone())));

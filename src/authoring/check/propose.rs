@@ -1,6 +1,7 @@
 //! Typing rules run backwards: given a node's result type, attributes and operand types that may give it.
 
 use super::tape::Tape;
+use super::values::{SPECIAL_FLOATS, hard};
 use crate::ir::{
     BinaryOp, BufferizeOpts, Contraction, DType, DeviceSpec, IndexMap, Layout, Padding, Scalar, Strided, TensorType,
     UnaryOp, row_major,
@@ -13,9 +14,9 @@ use crate::rules::value::Number;
 use DType::*;
 
 /// Every dtype, with `f32` first and the floats most often.
-const DTYPES: [DType; 22] =
-    [F32, F32, F32, F32, F32, F64, F64, F64, F16, F16, I32, I32, I64, I64, Bool, Bool, I8, I16, U8, U16, U32, U64];
-const SMALL_EXTENTS: [usize; 16] = [1, 2, 3, 2, 3, 2, 3, 2, 3, 2, 1, 4, 4, 5, 6, 0];
+const DTYPES: [DType; 24] =
+    [F32, F32, F32, F32, F32, F64, F64, F64, F64, F64, F16, F16, I32, I32, I64, I64, Bool, Bool, I8, I16, U8, U16, U32, U64];
+const SMALL_EXTENTS: [usize; 11] = [1, 2, 3, 1, 2, 3, 4, 4, 5, 6, 0];
 const LARGE_EXTENTS: [usize; 12] = [1, 2, 3, 8, 16, 32, 33, 64, 128, 256, 1024, 1 << 16];
 const ORDINARY_NUMBERS: [f64; 12] = [1.0, 0.0, 2.0, -1.0, 3.0, 0.5, 4.0, -2.0, 0.1, 7.0, -0.25, 49.0];
 
@@ -33,6 +34,8 @@ pub(super) struct Proposer<'a> {
     large: bool,
     /// The extent of every axis, in an instance where they are all equal.
     equal: Option<usize>,
+    /// Whether no tensor is a scalar and no axis is shorter than 2. Those pass most guards, and hide most faults.
+    full: bool,
     /// The source shape that each map was drawn for.
     sources: Vec<(IndexMap, Vec<usize>)>,
 }
@@ -42,7 +45,8 @@ pub(super) type Proposal = (Vec<Attr>, Vec<TensorType>);
 
 impl<'a> Proposer<'a> {
     pub fn new(tape: Tape, mentions: &'a Mentions, large: bool) -> Self {
-        let mut proposer = Self { tape, mentions, large, equal: None, sources: Vec::new() };
+        let mut proposer = Self { tape, mentions, large, equal: None, full: false, sources: Vec::new() };
+        proposer.full = proposer.tape.below(3) > 0;
         proposer.equal = proposer.tape.one_in(3).then(|| proposer.extent());
         proposer
     }
@@ -52,7 +56,11 @@ impl<'a> Proposer<'a> {
     }
 
     pub fn extent(&mut self) -> usize {
-        let menu: &[usize] = if self.large { &LARGE_EXTENTS } else { &SMALL_EXTENTS };
+        let menu: &[usize] = match (self.large, self.full) {
+            (true, _) => &LARGE_EXTENTS,
+            (false, true) => &[2, 3],
+            (false, false) => &SMALL_EXTENTS,
+        };
         let listed = menu[self.tape.below(menu.len())];
         let mentioned = self.tape.one_in(if self.large { 3 } else { 12 }).then(|| {
             let number = usize::try_from(self.tape.pick(&self.mentions.numbers)?.to_int()?).ok()?;
@@ -63,15 +71,16 @@ impl<'a> Proposer<'a> {
 
     pub fn shape(&mut self) -> Vec<usize> {
         let rank = [0, 1, 2, 1, 2, 2, 2, 3, 3, 4, 5, 6][self.tape.below(if self.large { 12 } else { 10 })];
-        let shape = (0..rank).map(|_| self.extent()).collect();
+        let shape = (0..rank.max(usize::from(self.full))).map(|_| self.extent()).collect();
         self.tape.one_in(4).then(|| self.tape.pick(&self.mentions.lists)).flatten().unwrap_or(shape)
     }
 
     pub fn constant(&mut self, dtype: DType) -> Scalar {
         let ordinary = Scalar::from_f64(dtype, ORDINARY_NUMBERS[self.tape.below(ORDINARY_NUMBERS.len())]);
-        let other = match self.tape.below(6) {
-            3 | 4 => self.tape.pick(&super::values::hard(dtype)),
-            5 => self.tape.pick(&self.mentions.numbers).and_then(|number| number.to_scalar(dtype)),
+        let other = match self.tape.below(8) {
+            3..6 => self.tape.pick(&hard(dtype)),
+            6 => self.tape.pick(&hard(dtype)[..SPECIAL_FLOATS.len() + 2]),
+            7 => self.tape.pick(&self.mentions.numbers).and_then(|number| number.to_scalar(dtype)),
             _ => None,
         };
         other.unwrap_or(ordinary)
@@ -140,7 +149,7 @@ impl<'a> Proposer<'a> {
                 Attr::Axis(self.tape.below(rank + usize::from(matches!(head, Head::Gather | Head::ArgReduce))))
             }
             Sort::List => {
-                let mut axes: Vec<usize> = (0..rank + 1 + usize::from(self.tape.one_in(4))).rev().collect();
+                let mut axes: Vec<usize> = (0..rank + 1 + usize::from(self.tape.one_in(3))).rev().collect();
                 self.tape.shuffle(&mut axes);
                 axes.truncate(axes.len() - rank);
                 axes.sort_unstable();
@@ -214,7 +223,7 @@ impl<'a> Proposer<'a> {
             return Some(spec);
         }
         let (mut left, mut right) = (Vec::new(), Vec::new());
-        for label in 0..rank + [1, 1, 1, 2, 0][self.tape.below(5)] {
+        for label in 0..rank + [1, 1, 2, 2, 0][self.tape.below(5)] {
             let side = if label < rank { self.tape.below(5) } else { 4 };
             left.extend((side != 1 && side != 3).then_some(label));
             right.extend((side != 0 && side != 2).then_some(label));

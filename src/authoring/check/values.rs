@@ -55,9 +55,10 @@ impl Mix {
     }
 }
 
-const SPECIAL_FLOATS: [f64; 5] = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
+pub(super) const SPECIAL_FLOATS: [f64; 5] = [0.0, -0.0, f64::INFINITY, f64::NEG_INFINITY, f64::NAN];
 
-/// The values of a type on which rules most often go wrong. Those of a float start with the special ones.
+/// The values of a type on which rules most often go wrong. Those of a float start with the special ones,
+/// and then the two nearest zero.
 pub(super) fn hard(dtype: DType) -> Vec<Scalar> {
     if !dtype.is_float() {
         let ((least, most), bits) = (dtype.int_range(), 8 * dtype.size() as i128);
