@@ -26,12 +26,13 @@ mod futhark;
 
 pub mod run;
 
-pub mod authoring;
 pub mod report;
 
 mod options;
 
 mod pipeline;
+
+pub mod authoring;
 
 pub use error::{Error, ErrorKind, Result};
 pub use eval::mismatch;

@@ -2,9 +2,18 @@
 //!
 //! Each result displays as the command line prints it, and has a JSON form.
 
+mod bisect;
 mod check;
+mod miss;
+mod study;
+mod trace;
+mod why;
 
+pub use bisect::{Blame, Suspect, bisect};
 pub use check::{CheckOptions, CheckReport, Counterexample, Failure, RuleCheck, check};
+pub use miss::Miss;
+pub use trace::{Chain, RuleUse, Trace, trace};
+pub use why::{Outcome, Site, Why, why};
 
 /// The version of the JSON forms in this module.
 pub const FORMAT_VERSION: u32 = 1;

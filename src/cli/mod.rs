@@ -9,6 +9,7 @@ mod console;
 mod extract;
 mod optimize;
 mod print;
+mod rules;
 mod run;
 mod units;
 
@@ -29,6 +30,7 @@ enum Command {
     Optimize(optimize::Args),
     Run(run::Args),
     Print(print::Args),
+    Rules(rules::Args),
     Extract(extract::Args),
     Completions(completions::Args),
 }
@@ -38,6 +40,7 @@ pub fn main() -> ExitCode {
         Command::Optimize(args) => optimize::run(&args),
         Command::Run(args) => run::run(&args),
         Command::Print(args) => print::run(&args),
+        Command::Rules(args) => rules::run(&args),
         Command::Extract(args) => extract::run(&args),
         Command::Completions(args) => completions::run(&args),
     };

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use eggja::authoring::{Blame, bisect};
 use eggja::import::{self, LoadOptions};
 use eggja::run::{OutputFolder, PlanEngine, Toolchain, write_outputs};
 use eggja::{Backend, DType, Error, ErrorKind, Input, Optimized, Options, Program, Result, Scalar, Tensor};
@@ -22,7 +23,7 @@ pub struct Args {
     /// What runs the program [default: futhark, or plan where there is no compiler]
     #[arg(long)]
     engine: Option<EngineName>,
-    /// Compare the outputs with the reference engine's
+    /// Compare the outputs with the reference engine's, and on a mismatch find the guilty rule
     #[arg(long)]
     verify: bool,
     /// Time this many runs, after one to warm up
@@ -95,10 +96,23 @@ impl Args {
         if self.verify {
             let wanted = console::during("verifying", || program.run(&inputs)).map_err(blame)?;
             if let Some(why) = eggja::mismatch(&outcome.0, &wanted) {
-                return Err(blame(Error::new(ErrorKind::Rule, format!("mismatch with the reference engine: {why}"))));
+                let guilt = console::during("bisecting the rules", || self.bisect(&engine, program, &options, &inputs, &wanted));
+                let guilt = guilt.map_or_else(|error| format!("bisecting the rules failed: {error}"), |found| found.to_string());
+                return Err(blame(Error::new(ErrorKind::Rule, format!("mismatch with the reference engine: {why}\n{guilt}"))));
             }
         }
         Ok((program.outputs().map(|(name, _)| name.into()).collect(), outcome))
+    }
+
+    /// Tries the plan engine first, since it needs no build for each set of rules.
+    fn bisect(&self, engine: &Engine, program: &Program, options: &Options, inputs: &[Tensor], wanted: &[Tensor]) -> Result<Blame> {
+        let planned = |optimized: &Optimized| PlanEngine::new(optimized.plan().clone(), optimized.weights().to_vec())?.run(inputs);
+        match (bisect(program, options, wanted, planned)?, engine) {
+            (Blame::Nothing, Engine::Futhark(toolchain)) => bisect(program, options, wanted, |optimized| {
+                toolchain.build(optimized.futhark(), optimized.plan().target().backend)?.run(optimized.weights(), inputs)
+            }),
+            (found, _) => Ok(found),
+        }
     }
 
     fn execute(&self, engine: &Engine, program: &Program, options: &Options, inputs: &[Tensor]) -> Result<Outcome> {

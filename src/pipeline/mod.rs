@@ -2,6 +2,7 @@
 
 mod optimized;
 mod search;
+mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::ir::regions::Function;
 use crate::ir::{DeviceSpec, Program};
 use crate::options::{Options, Phase};
 use crate::report::Report;
-use crate::saturate::{self, Saturation, Settings, StopReason};
+use crate::saturate::{self, RuleStats, Saturation, Settings, StopReason};
 use crate::select::Prepared;
 use crate::{Result, futhark};
 
@@ -38,11 +39,14 @@ pub struct Saturated {
 impl Saturated {
     /// Applies the rules of `options` to `program`, within their tier and budget.
     pub fn new(program: &Program, options: &Options) -> Result<Self> {
-        let (function, settings, mut clock) = (Function::new(program), settings(options)?, Clock::default());
+        Self::with_explanations(program, options, false)
+    }
+
+    pub(crate) fn with_explanations(program: &Program, options: &Options, explain: bool) -> Result<Self> {
+        let (function, settings, mut clock) = (Function::new(program), settings(options, explain)?, Clock::default());
         let (mut saturations, mut regions) = (Vec::new(), Vec::new());
         for region in &function.regions {
-            let mut saturation =
-                clock.time(options, Phase::Saturate, || saturate::saturate(region, &program.weights, &settings))?;
+            let mut saturation = clock.time(options, Phase::Saturate, || saturate::saturate(region, &settings))?;
             regions.push(
                 clock.time(options, Phase::Candidates, || {
                     Prepared::new(region, std::mem::take(&mut saturation.space))
@@ -67,17 +71,24 @@ impl Saturated {
             Report::new(options.strategy, model.name(), found.before, found.best.figures, self.stop_reason());
         (report.selection_cost, report.lower_bound) = (found.best.selection_cost, found.lower_bound);
         report.candidates = found.candidates.iter().map(|candidates| candidates.all.len()).sum();
-        for saturation in &self.saturations {
-            report.nodes += saturation.nodes;
-            report.rules.iter_mut().zip(&saturation.rules).for_each(|(total, stats)| total.absorb(stats));
-            report.rules.extend(saturation.rules.iter().skip(report.rules.len()).cloned());
-        }
+        report.nodes = self.saturations.iter().map(|saturation| saturation.nodes).sum();
+        report.rules = self.rule_stats();
         report.seconds = clock.0.values().sum();
         report.phase_seconds = clock.0.into_iter().map(|(phase, seconds)| (phase.name().into(), seconds)).collect();
         Ok(Optimized { plan, futhark, weights, report })
     }
 
-    fn stop_reason(&self) -> StopReason {
+    /// What each rule did, over all regions.
+    pub(crate) fn rule_stats(&self) -> Vec<RuleStats> {
+        let mut totals: Vec<RuleStats> = Vec::new();
+        for saturation in &self.saturations {
+            totals.iter_mut().zip(&saturation.rules).for_each(|(total, stats)| total.absorb(stats));
+            totals.extend(saturation.rules.iter().skip(totals.len()).cloned());
+        }
+        totals
+    }
+
+    pub(crate) fn stop_reason(&self) -> StopReason {
         let reasons = self.saturations.iter().map(|saturation| &saturation.stop_reason);
         reasons.into_iter().find(|&reason| *reason != StopReason::Saturated).cloned().unwrap_or(StopReason::Saturated)
     }
@@ -99,7 +110,7 @@ impl Saturated {
     }
 }
 
-fn settings(options: &Options) -> Result<Settings> {
+fn settings(options: &Options, explain: bool) -> Result<Settings> {
     let target = options.target()?;
     let gpu = target.backend.is_gpu();
     Ok(Settings {
@@ -109,6 +120,7 @@ fn settings(options: &Options) -> Result<Settings> {
         budget: options.saturation.clone(),
         device: if gpu { DeviceSpec::Gpu(0) } else { DeviceSpec::Cpu },
         panel_bytes: (!gpu).then_some(2 * target.vector_bytes),
+        explain,
         cancel: options.cancel.clone(),
         progress: options.progress.clone().map(|observer| {
             Arc::new(move |at: saturate::Progress<'_>| {

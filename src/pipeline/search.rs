@@ -12,6 +12,7 @@ use crate::kernel::Machine;
 use crate::options::{Options, Phase};
 use crate::plan::{self, Draft};
 use crate::report::Figures;
+use crate::saturate::Usage;
 use crate::select::{Assembler, Candidates, Choice, Picks, Pricer, Selection, Strategy, Watch, Weights};
 use crate::{Error, Result};
 
@@ -27,6 +28,8 @@ pub(crate) struct Attempt {
     pub weights: Weights,
     pub selection_cost: f64,
     pub figures: Figures,
+    /// What it takes from each region, if they were saturated with explanations.
+    pub usage: Vec<Usage>,
 }
 
 pub(super) struct Found {
@@ -206,6 +209,8 @@ impl Saturated {
         )?;
         let figures = Figures::of(&draft);
         drop(draft);
-        Ok(Attempt { choices, weights, selection_cost, figures })
+        let explained = (0..picks.len()).filter(|&number| self.saturations[number].has_explanations());
+        let usage = explained.map(|number| self.regions[number].usage(candidates[number], &picks[number])).collect();
+        Ok(Attempt { choices, weights, selection_cost, figures, usage })
     }
 }

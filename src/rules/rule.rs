@@ -97,3 +97,12 @@ impl fmt::Display for Rule {
         f.write_str(&self.0.file.1[self.0.span.start..self.0.span.end])
     }
 }
+
+/// Its `name`, `tier`, `description`, `place` and `text`.
+impl serde::Serialize for Rule {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (tier, text) = (self.tier().name(), self.to_string());
+        let about = [("name", self.name()), ("tier", tier), ("description", self.description()), ("place", self.place())];
+        serializer.collect_map(about.into_iter().chain([("text", &*text)]))
+    }
+}

@@ -14,6 +14,23 @@ use crate::rules::attr::Attr;
 use crate::rules::lang::{Head, Node, Type};
 use crate::{Error, Result};
 
+/// How the nodes of an e-graph are numbered in its space.
+pub(super) struct Numbering {
+    classes: FxHashMap<Id, ClassId>,
+    /// The place of each canonical node among its class's recipes.
+    pub recipes: FxHashMap<Node, usize>,
+}
+
+impl Numbering {
+    /// The tensor that `id` is, or that it holds if it is a buffer.
+    pub fn tensor(&self, graph: &Graph, mut id: Id) -> Option<ClassId> {
+        while graph[id].data.ty.options().is_some() {
+            id = graph[id].nodes.first()?.operands()[0];
+        }
+        self.classes.get(&graph.find(id)).copied()
+    }
+}
+
 struct Freezer<'a> {
     graph: &'a Graph,
     space: Space,
@@ -24,11 +41,11 @@ struct Freezer<'a> {
     buffers: FxHashMap<Id, Vec<StoredId>>,
 }
 
-fn canonical(graph: &Graph, node: &Node) -> Node {
+pub(super) fn canonical(graph: &Graph, node: &Node) -> Node {
     node.clone().map_children(|child| graph.find(child))
 }
 
-pub(super) fn freeze(graph: &Graph, imported: &[Imported]) -> Result<Space> {
+pub(super) fn freeze(graph: &Graph, imported: &[Imported]) -> Result<(Space, Numbering)> {
     let mut seen = FxHashSet::default();
     let nodes = graph.nodes().iter().enumerate().map(|(id, node)| (graph.find(id.into()), canonical(graph, node)));
     let nodes: Vec<(Id, Node)> = nodes.filter(|(_, node)| seen.insert(node.clone())).collect();
@@ -51,7 +68,8 @@ pub(super) fn freeze(graph: &Graph, imported: &[Imported]) -> Result<Space> {
     with(&[Head::Load]).try_for_each(|(class, node)| freezer.load(*class, node.operands()[0]))?;
     let sources: Option<Vec<Source>> = imported.iter().map(|source| freezer.source(source)).collect();
     freezer.space.sources = sources.ok_or_else(|| Error::internal("saturation lost a node of the program"))?;
-    Ok(freezer.space)
+    let Freezer { space, classes, recipes, .. } = freezer;
+    Ok((space, Numbering { classes, recipes }))
 }
 
 impl Freezer<'_> {

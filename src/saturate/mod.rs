@@ -9,6 +9,7 @@ mod driver;
 mod export;
 mod freeze;
 mod import;
+mod proof;
 mod space;
 #[cfg(test)]
 mod tests;
@@ -19,11 +20,12 @@ use std::sync::atomic::AtomicBool;
 pub(crate) use anchor::candidates;
 pub use budget::{RuleStats, SaturationBudget, StopReason};
 pub(crate) use driver::broken_law;
+pub(crate) use proof::{Derivation, Proofs, Usage};
 pub(crate) use space::{Class, ClassId, Recipe, Source, Space, Stored, StoredId};
 
 use crate::Result;
 use crate::ir::regions::Region;
-use crate::ir::{DeviceSpec, Tensor, named_enum};
+use crate::ir::{DeviceSpec, named_enum};
 use crate::rules::analysis::{Analyzer, Graph};
 use crate::rules::{FloatTier, RuleSet};
 
@@ -58,6 +60,8 @@ pub(crate) struct Settings {
     pub device: DeviceSpec,
     /// The width of a packed panel; `None` for targets that get no layouts.
     pub panel_bytes: Option<usize>,
+    /// Whether to record why classes merge, for [`Proofs`]. It changes no result.
+    pub explain: bool,
     /// Once set, saturation soon fails with `ErrorKind::Cancelled`.
     pub cancel: Arc<AtomicBool>,
     pub progress: Option<Arc<dyn Fn(Progress<'_>) + Send + Sync>>,
@@ -74,22 +78,35 @@ pub(crate) struct Saturation {
     /// The size of the e-graph, attributes aside.
     pub nodes: usize,
     graph: Graph,
+    imported: Vec<import::Imported>,
+    /// The nodes with lower ids are the program's own.
+    imported_ids: usize,
     /// The buffer class of each output.
     roots: Vec<egg::Id>,
 }
 
-pub(crate) fn saturate(region: &Region, _weights: &[Tensor], settings: &Settings) -> Result<Saturation> {
+pub(crate) fn saturate(region: &Region, settings: &Settings) -> Result<Saturation> {
     let analyzer = Analyzer { device: settings.device, panel_bytes: settings.panel_bytes, ..Analyzer::default() };
-    let mut graph = Graph::new(analyzer);
+    let graph = Graph::new(analyzer);
+    let mut graph = if settings.explain { graph.with_explanations_enabled() } else { graph };
     let imported = import::import(&mut graph, region, settings.realize)?;
+    let imported_ids = graph.nodes().len();
     let outcome = driver::run(&mut graph, settings, region.nodes.len())?;
     Ok(Saturation {
-        space: freeze::freeze(&graph, &imported)?,
+        space: freeze::freeze(&graph, &imported)?.0,
         stop_reason: outcome.stop_reason,
         rules: outcome.rules,
         iterations: outcome.iterations,
         nodes: graph.classes().filter(|class| class.data.ty.attr().is_none()).map(|class| class.len()).sum(),
         roots: region.outputs.iter().filter_map(|&(node, _)| Some(imported[node].stored?)).collect(),
         graph,
+        imported,
+        imported_ids,
     })
+}
+
+impl Saturation {
+    pub fn has_explanations(&self) -> bool {
+        self.graph.are_explanations_enabled()
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::ir::regions::Function;
-use crate::ir::{AliasForm, BinaryOp, Builder, DType, Layout, Op, TensorType, UnaryOp, Value, Window};
+use crate::ir::{AliasForm, BinaryOp, Builder, DType, Layout, Op, Tensor, TensorType, UnaryOp, Value, Window};
 
 fn settings() -> Settings {
     Settings { panel_bytes: Some(64), ..Settings::default() }
@@ -16,7 +16,7 @@ fn region(build: impl FnOnce(&mut Builder) -> Result<Value>) -> Region {
 }
 
 fn space(region: &Region, settings: &Settings) -> Space {
-    let saturation = saturate(region, &[], settings).unwrap();
+    let saturation = saturate(region, settings).unwrap();
     assert_eq!(saturation.stop_reason, StopReason::Saturated);
     let space = saturation.space;
     assert!(space.classes.iter().all(|class| !class.recipes.is_empty() || !class.loads.is_empty()));

@@ -29,6 +29,8 @@ pub(crate) struct Candidate {
     pub inside: Vec<ClassId>,
     /// The class of each node of its cone.
     pub classes: Vec<ClassId>,
+    /// The term that gives their recipes, and the first result's own recipe if it has one.
+    pub recipes: (usize, Option<usize>),
 }
 
 /// The candidates of a region.
@@ -62,7 +64,9 @@ impl Enumerator<'_, '_> {
         let (modelled, cost) = (shared.unwrap_or(priced.cost), shared.unwrap_or(priced.cost + priced.rent));
         let mut inside: Vec<ClassId> = cut.inside.iter().copied().collect();
         inside.sort_unstable_by_key(|class| graph.term.ranks[class.0]);
-        Ok(Some(Candidate { results: cut.results.clone(), operands, priced, modelled, cost, inside, classes }))
+        let term = self.region.terms.iter().position(|term| std::ptr::eq(term, graph.term));
+        let recipes = (term.unwrap_or(0), cut.recipe);
+        Ok(Some(Candidate { results: cut.results.clone(), operands, priced, modelled, cost, inside, classes, recipes }))
     }
 
     fn offer(&mut self, candidate: Candidate) -> usize {

@@ -14,6 +14,7 @@ mod price;
 mod solve;
 mod statics;
 mod term;
+mod usage;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

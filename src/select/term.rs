@@ -130,6 +130,11 @@ impl Term {
         self.recipes[class.0].map(|number| &space.classes[class.0].recipes[number])
     }
 
+    /// The place of that recipe among the class's.
+    pub fn number(&self, class: ClassId) -> Option<usize> {
+        self.recipes[class.0]
+    }
+
     /// Whether both terms compute the outputs in the same way.
     pub fn same_as(&self, other: &Self) -> bool {
         self.needed.len() == other.needed.len()

@@ -10,13 +10,14 @@ use crate::{Program, Result};
 /// Examples are saturated as for 32-byte vectors, whatever the machine, so that they mean the same everywhere.
 const PANEL_BYTES: usize = 64;
 
-/// Saturates each example of `rule` under `context`, and tells what is wrong with the first that fails.
-pub(super) fn run(rule: &Rule, context: &RuleSet) -> Result<(), String> {
+/// Saturates each example of `rule` under `context`. Gives them all, or tells what is wrong with the first that fails.
+pub(super) fn run(rule: &Rule, context: &RuleSet) -> Result<Vec<Program>, String> {
     let (name, text) = &rule.0.file;
     let mut rules = context.clone();
     rules.put(rule);
     let tier = rule.tier().max(FloatTier::default());
     let settings = Settings { rules, tier, panel_bytes: Some(PANEL_BYTES), ..Settings::default() };
+    let mut programs = Vec::new();
     for example in &rule.0.examples {
         let source = Source { name, text };
         let program = program(source, example.span).map_err(|error| error.to_string())?;
@@ -24,10 +25,10 @@ pub(super) fn run(rule: &Rule, context: &RuleSet) -> Result<(), String> {
         match (example.fires, fires(rule, &program, &settings).map_err(|error| error.at(&place).to_string())?) {
             (true, false) => return Err(format!("{place}: the rule must fire on this example, but does not")),
             (false, true) => return Err(format!("{place}: the rule must not fire on this example, but does")),
-            _ => {}
+            _ => programs.push(program),
         }
     }
-    Ok(())
+    Ok(programs)
 }
 
 fn program(source: Source<'_>, span: Span) -> Result<Program> {
@@ -40,7 +41,7 @@ fn program(source: Source<'_>, span: Span) -> Result<Program> {
 fn fires(rule: &Rule, program: &Program, settings: &Settings) -> Result<bool> {
     let mut fired = false;
     for region in &Function::new(program).regions {
-        let stats = saturate(region, &program.weights, settings)?.rules;
+        let stats = saturate(region, settings)?.rules;
         fired |= stats.iter().any(|stats| stats.name == rule.name() && stats.matches > 0);
     }
     Ok(fired)

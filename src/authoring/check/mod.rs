@@ -5,6 +5,7 @@ mod instance;
 mod judge;
 #[cfg(test)]
 mod mutation;
+mod planned;
 mod propose;
 mod search;
 mod sides;
@@ -58,6 +59,8 @@ pub struct RuleCheck {
     pub instances: usize,
     /// How many examples it has.
     pub examples: usize,
+    /// For a rule that proposes aliases: how many plans shared memory, passed the verifier and ran right.
+    pub plans: Option<usize>,
     /// Why it did not pass, if it did not.
     pub failure: Option<Failure>,
 }
@@ -97,7 +100,7 @@ impl CheckReport {
 }
 
 /// Holds each rule to its tier, and to the laws of types and pins, on instances that it draws; then
-/// runs the rule's examples. This is testing, not proof.
+/// runs the rule's examples, and has an aliasing rule's plans verified and run. This is testing, not proof.
 ///
 /// ```
 /// use eggja::authoring::{CheckOptions, check};
@@ -117,7 +120,14 @@ pub fn check(rules: &RuleSet, options: &CheckOptions) -> CheckReport {
     let mut context = RuleSet::stock();
     all.iter().zip(&checks).filter(|(_, check)| check.failure.is_none()).for_each(|(rule, _)| context.put(rule));
     for (rule, check) in all.iter().zip(&mut checks).filter(|(_, check)| check.failure.is_none()) {
-        check.failure = examples::run(rule, &context).err().map(Failure::Example);
+        match examples::run(rule, &context) {
+            Err(message) => check.failure = Some(Failure::Example(message)),
+            Ok(programs) if planned::proposes_aliases(rule) => match planned::run(rule, programs, options.seed) {
+                Ok(plans) => check.plans = Some(plans),
+                Err(counterexample) => check.failure = Some(Failure::Counterexample(counterexample)),
+            },
+            Ok(_) => {}
+        }
     }
     CheckReport { version: super::FORMAT_VERSION, rules: checks }
 }
@@ -126,7 +136,7 @@ fn draw(rule: &Rule, options: &CheckOptions) -> RuleCheck {
     let mut instances = 0;
     let failure = rule.directions().iter().enumerate().find_map(|(number, direction)| {
         let mut search = search::Search::new(direction, rule.tier(), options.seed);
-        let mut failure = search.run(options.instances.max(1), &mut |_| instances += 1).err()?;
+        let mut failure = search.run(options.instances.max(1), &mut instances).err()?;
         if let (1, Failure::Counterexample(Counterexample { reason, .. }) | Failure::NoInstance(reason)) =
             (number, &mut failure)
         {
@@ -135,7 +145,7 @@ fn draw(rule: &Rule, options: &CheckOptions) -> RuleCheck {
         Some(failure)
     });
     let (name, place) = (rule.name().into(), rule.place().into());
-    RuleCheck { name, tier: rule.tier(), place, instances, examples: rule.0.examples.len(), failure }
+    RuleCheck { name, tier: rule.tier(), place, instances, examples: rule.0.examples.len(), plans: None, failure }
 }
 
 /// `work` of each item, in order.
@@ -157,8 +167,11 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> 
 impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let width = self.rules.iter().map(|rule| rule.name.chars().count()).max().unwrap_or(0);
-        for RuleCheck { name, tier, instances, examples, .. } in self.rules.iter().filter(|r| r.failure.is_none()) {
-            let examples = super::counted(*examples, "example");
+        for RuleCheck { name, tier, instances, examples, plans, .. } in
+            self.rules.iter().filter(|r| r.failure.is_none())
+        {
+            let plans = plans.map(|plans| format!(", {}", super::counted(plans, "aliased plan"))).unwrap_or_default();
+            let examples = super::counted(*examples, "example") + &plans;
             writeln!(f, "ok      {name:width$}  {tier:8}  {}, {examples}", super::counted(*instances, "instance"))?;
         }
         let failed: Vec<_> = self.rules.iter().filter_map(|rule| Some((rule, rule.failure.as_ref()?))).collect();

@@ -14,8 +14,10 @@ use crate::rules::value::Number;
 use DType::*;
 
 /// Every dtype, with `f32` first and the floats most often.
-const DTYPES: [DType; 24] =
-    [F32, F32, F32, F32, F32, F64, F64, F64, F64, F64, F16, F16, I32, I32, I64, I64, Bool, Bool, I8, I16, U8, U16, U32, U64];
+const DTYPES: [DType; 24] = [
+    F32, F32, F32, F32, F32, F64, F64, F64, F64, F64, F16, F16, I32, I32, I64, I64, Bool, Bool, I8, I16, U8, U16, U32,
+    U64,
+];
 const SMALL_EXTENTS: [usize; 11] = [1, 2, 3, 1, 2, 3, 4, 4, 5, 6, 0];
 const LARGE_EXTENTS: [usize; 12] = [1, 2, 3, 8, 16, 32, 33, 64, 128, 256, 1024, 1 << 16];
 const ORDINARY_NUMBERS: [f64; 12] = [1.0, 0.0, 2.0, -1.0, 3.0, 0.5, 4.0, -2.0, 0.1, 7.0, -0.25, 49.0];

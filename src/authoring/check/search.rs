@@ -43,8 +43,8 @@ impl<'a> Search<'a> {
         Self { direction, instances: Instances::new(&direction.production), tier, rng: Rng::with_seed(seed) }
     }
 
-    /// Tries `wanted` instances, and hands each on which the rule holds to `keep`.
-    pub fn run(&mut self, wanted: usize, keep: &mut dyn FnMut(Sides)) -> Result<(), Failure> {
+    /// Tries `wanted` instances, and counts in `held` those on which the rule holds.
+    pub fn run(&mut self, wanted: usize, held: &mut usize) -> Result<(), Failure> {
         let mut refusals = BTreeMap::<String, usize>::new();
         for (large, enough) in [(false, wanted), (true, wanted.min(LARGE_INSTANCES))] {
             self.instances.large = large;
@@ -60,9 +60,9 @@ impl<'a> Search<'a> {
                         let shrunk = self.shrink(*witness);
                         return Err(Failure::Counterexample(self.describe(&shrunk)));
                     }
-                    Ok(Ok(Some((choices, sides)))) => {
+                    Ok(Ok(Some(choices))) => {
                         tapes.push(choices);
-                        keep(sides);
+                        *held += 1;
                     }
                     Ok(Ok(None)) => *refusals.entry("its left side never had a finite value".into()).or_default() += 1,
                     Err(Some(refusal)) if tapes.is_empty() && refusal.is_the_rules_own() => {
@@ -85,8 +85,8 @@ impl<'a> Search<'a> {
         Err(Failure::NoInstance(reasons.unwrap_or("nothing well-typed, and not constant, matched its pattern".into())))
     }
 
-    /// The instance's tape and sides, if some trial showed that the rule holds on it and none that it does not.
-    fn examine(&mut self, instance: Instance, rounds: usize) -> Result<Option<(Vec<usize>, Sides)>, Box<Witness>> {
+    /// The instance's tape, if some trial showed that the rule holds on it and none that it does not.
+    fn examine(&mut self, instance: Instance, rounds: usize) -> Result<Option<Vec<usize>>, Box<Witness>> {
         let Some(sides) = Sides::new(&instance) else { return Ok(None) };
         let (law, mut held) = (self.broken_law(&instance), false);
         for mix in Mix::TRIALS.into_iter().cycle().take(rounds * Mix::TRIALS.len()) {
@@ -99,7 +99,7 @@ impl<'a> Search<'a> {
                 Verdict::Broken(reason) => return Err(Witness { instance, sides, data, reason }.into()),
             }
         }
-        Ok(held.then_some((instance.choices, sides)))
+        Ok(held.then_some(instance.choices))
     }
 
     /// What saturation would say of the rule here, if it changes a type or breaks a pin.
