@@ -95,7 +95,8 @@ pub fn run(args: &Args) -> Result<()> {
 /// The rules of all the paths, or the errors of all.
 fn load_all(paths: &[PathBuf]) -> Result<RuleSet> {
     let mut rules = RuleSet::empty();
-    let mut errors: Vec<String> = paths.iter().filter_map(|path| Some(rules.add_path(path).err()?.to_string())).collect();
+    let mut errors: Vec<String> =
+        paths.iter().filter_map(|path| Some(rules.add_path(path).err()?.to_string())).collect();
     if errors.is_empty() && rules.iter().len() == 0 {
         errors.extend(paths.iter().map(|path| format!("{}: there are no rules to check", path.display())));
     }
@@ -111,7 +112,10 @@ impl Args {
         let named = names.iter().map(|name| rules.get(name)).collect::<Result<Vec<&Rule>>>()?;
         let shown = if names.is_empty() { rules.iter().collect() } else { named };
         if self.json {
-            return console::say(format_args!("{:#}", serde_json::json!({ "version": authoring::FORMAT_VERSION, "rules": shown })));
+            return console::say(format_args!(
+                "{:#}",
+                serde_json::json!({ "version": authoring::FORMAT_VERSION, "rules": shown })
+            ));
         }
         let width = shown.iter().map(|rule| rule.name().chars().count()).max().unwrap_or(0);
         shown.into_iter().try_for_each(|rule| match names {

@@ -96,20 +96,37 @@ impl Args {
         if self.verify {
             let wanted = console::during("verifying", || program.run(&inputs)).map_err(blame)?;
             if let Some(why) = eggja::mismatch(&outcome.0, &wanted) {
-                let guilt = console::during("bisecting the rules", || self.bisect(&engine, program, &options, &inputs, &wanted));
-                let guilt = guilt.map_or_else(|error| format!("bisecting the rules failed: {error}"), |found| found.to_string());
-                return Err(blame(Error::new(ErrorKind::Rule, format!("mismatch with the reference engine: {why}\n{guilt}"))));
+                let guilt = console::during("bisecting the rules", || {
+                    self.bisect(&engine, program, &options, &inputs, &wanted)
+                });
+                let guilt = guilt
+                    .map_or_else(|error| format!("bisecting the rules failed: {error}"), |found| found.to_string());
+                return Err(blame(Error::new(
+                    ErrorKind::Rule,
+                    format!("mismatch with the reference engine: {why}\n{guilt}"),
+                )));
             }
         }
         Ok((program.outputs().map(|(name, _)| name.into()).collect(), outcome))
     }
 
     /// Tries the plan engine first, since it needs no build for each set of rules.
-    fn bisect(&self, engine: &Engine, program: &Program, options: &Options, inputs: &[Tensor], wanted: &[Tensor]) -> Result<Blame> {
-        let planned = |optimized: &Optimized| PlanEngine::new(optimized.plan().clone(), optimized.weights().to_vec())?.run(inputs);
+    fn bisect(
+        &self,
+        engine: &Engine,
+        program: &Program,
+        options: &Options,
+        inputs: &[Tensor],
+        wanted: &[Tensor],
+    ) -> Result<Blame> {
+        let planned = |optimized: &Optimized| {
+            PlanEngine::new(optimized.plan().clone(), optimized.weights().to_vec())?.run(inputs)
+        };
         match (bisect(program, options, wanted, planned)?, engine) {
             (Blame::Nothing, Engine::Futhark(toolchain)) => bisect(program, options, wanted, |optimized| {
-                toolchain.build(optimized.futhark(), optimized.plan().target().backend)?.run(optimized.weights(), inputs)
+                toolchain
+                    .build(optimized.futhark(), optimized.plan().target().backend)?
+                    .run(optimized.weights(), inputs)
             }),
             (found, _) => Ok(found),
         }

@@ -102,7 +102,8 @@ impl fmt::Display for Rule {
 impl serde::Serialize for Rule {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (tier, text) = (self.tier().name(), self.to_string());
-        let about = [("name", self.name()), ("tier", tier), ("description", self.description()), ("place", self.place())];
+        let about =
+            [("name", self.name()), ("tier", tier), ("description", self.description()), ("place", self.place())];
         serializer.collect_map(about.into_iter().chain([("text", &*text)]))
     }
 }
