@@ -137,8 +137,13 @@ impl Options {
         Ok(Machine { target: self.target()?, vectorize_threshold: self.futhark.vectorize_threshold })
     }
 
+    /// The stock model for the back end.
+    pub(crate) fn roofline(&self) -> Result<Roofline> {
+        Ok(if self.futhark.backend()?.is_gpu() { Roofline::gpu() } else { Roofline::default() })
+    }
+
     pub(crate) fn model(&self) -> Result<Arc<dyn CostModel>> {
-        let stock = if self.futhark.backend()?.is_gpu() { Roofline::gpu() } else { Roofline::default() };
+        let stock = self.roofline()?;
         Ok(self.cost.clone().unwrap_or_else(|| Arc::new(stock)))
     }
 

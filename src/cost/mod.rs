@@ -20,19 +20,25 @@
 //! }
 //! ```
 
+mod counting;
 mod features;
+mod file;
 mod roofline;
 
+pub use counting::{Kernels, Traffic};
 pub use features::KernelFeatures;
+pub(crate) use file::numbers;
+pub use file::{Fit, ModelFile};
 pub use roofline::Roofline;
 
 use crate::Result;
 use crate::error::bail;
-use crate::kernel::Target;
+use crate::kernel::{Kernel, Machine, Target};
 
 /// A candidate kernel, as a cost model sees it.
 #[derive(Clone, Copy, Debug)]
 pub struct KernelInfo<'a> {
+    pub(crate) kernel: &'a Kernel,
     pub(crate) features: &'a KernelFeatures,
     pub(crate) target: &'a Target,
 }
@@ -56,6 +62,17 @@ pub trait CostModel: Send + Sync {
 
     /// The cost of one launch: finite, not negative, and the same for the same kernel.
     fn cost(&self, kernel: &KernelInfo<'_>) -> f64;
+
+    /// For a model too slow to ask about every candidate: a quick one, in the same unit, to search
+    /// under. This model then chooses among the kernels of the screen's best few plans.
+    fn screen(&self) -> Option<&dyn CostModel> {
+        None
+    }
+
+    /// Shows a model that has a [screen](Self::screen) the kernels that it is about to be asked for.
+    fn prepare(&self, _kernels: &[KernelInfo<'_>]) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl std::fmt::Debug for dyn CostModel {
@@ -65,8 +82,13 @@ impl std::fmt::Debug for dyn CostModel {
 }
 
 /// The model's cost for a kernel, or an error that names a model which gave no usable one.
-pub(crate) fn checked_cost(model: &dyn CostModel, features: &KernelFeatures, target: &Target) -> Result<f64> {
-    let cost = model.cost(&KernelInfo { features, target });
+pub(crate) fn checked_cost(
+    model: &dyn CostModel,
+    kernel: &Kernel,
+    features: &KernelFeatures,
+    target: &Target,
+) -> Result<f64> {
+    let cost = model.cost(&KernelInfo { kernel, features, target });
     if !(cost.is_finite() && cost >= 0.0) {
         bail!(
             Invalid,
@@ -75,4 +97,22 @@ pub(crate) fn checked_cost(model: &dyn CostModel, features: &KernelFeatures, tar
         );
     }
     Ok(cost)
+}
+
+/// The model's cost for `kernel`, and its cost with a result in an operand's memory.
+pub(crate) fn both_costs(model: &dyn CostModel, kernel: &Kernel, machine: &Machine) -> Result<(f64, f64)> {
+    let features = KernelFeatures::of(kernel, machine);
+    let cost = checked_cost(model, kernel, &features, &machine.target)?;
+    Ok((cost, checked_cost(model, kernel, &features.in_place(kernel, machine), &machine.target)?))
+}
+
+/// Calls [`CostModel::prepare`].
+pub(crate) fn prepare<'a>(
+    model: &dyn CostModel,
+    kernels: impl IntoIterator<Item = &'a Kernel>,
+    machine: &Machine,
+) -> Result<()> {
+    let counted: Vec<_> = kernels.into_iter().map(|kernel| (kernel, KernelFeatures::of(kernel, machine))).collect();
+    let infos = counted.iter().map(|(kernel, features)| KernelInfo { kernel, features, target: &machine.target });
+    model.prepare(&infos.collect::<Vec<_>>())
 }

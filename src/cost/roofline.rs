@@ -8,7 +8,7 @@ use super::{CostModel, KernelInfo};
 /// The roofline model. Every rate is in nanoseconds per unit of a
 /// [`KernelFeatures`](super::KernelFeatures) field, on one worker.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Roofline {
     /// Starting any kernel.

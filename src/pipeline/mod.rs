@@ -1,15 +1,19 @@
 //! The optimizer: saturate, select, plan, emit.
 
+mod menu;
 mod optimized;
 mod search;
+mod shortlist;
 mod usage;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub(crate) use menu::Menu;
 pub use optimized::Optimized;
-use search::Search;
+pub(crate) use search::Attempt;
+use search::{Found, Search};
 
 use crate::ir::regions::Function;
 use crate::ir::{DeviceSpec, Program};
@@ -60,8 +64,24 @@ impl Saturated {
     /// The cheapest plan that fits the memory limit of `options`. Their rules, tier and pins were
     /// settled when saturating, and are not looked at again.
     pub fn select(&self, options: &Options) -> Result<Optimized> {
-        let (machine, model, mut clock) = (options.machine()?, options.model()?, self.clock.clone());
-        let found = Search { saturated: self, options, machine: &machine, model: &*model, clock: &mut clock }.run()?;
+        let mut clock = self.clock.clone();
+        let found = self.search(options, &mut clock)?;
+        self.finish(&found, options, clock)
+    }
+
+    fn search(&self, options: &Options, clock: &mut Clock) -> Result<Found> {
+        let (machine, model) = (options.machine()?, options.model()?);
+        let quick = model.screen().unwrap_or(&*model);
+        let mut found = Search { saturated: self, options, machine: &machine, model: quick, clock }.run()?;
+        if model.screen().is_some() {
+            clock.time(options, Phase::Select, || self.choose_from_shortlist(&mut found, &*model, options))?;
+        }
+        Ok(found)
+    }
+
+    /// Plans, emits and reports the best attempt.
+    fn finish(&self, found: &Found, options: &Options, mut clock: Clock) -> Result<Optimized> {
+        let (machine, model) = (options.machine()?, options.model()?);
         let plan = clock.time(options, Phase::Plan, || self.draft(&found.best, &machine, options)?.finish())?;
         let weights =
             clock.time(options, Phase::Weights, || found.best.weights.evaluate(&self.program, &self.regions))?;

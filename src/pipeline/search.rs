@@ -68,7 +68,7 @@ impl CostModel for WithRent<'_> {
 }
 
 impl Saturated {
-    pub(super) fn draft<'a>(&'a self, attempt: &'a Attempt, machine: &Machine, options: &Options) -> Result<Draft<'a>> {
+    pub(crate) fn draft<'a>(&'a self, attempt: &'a Attempt, machine: &Machine, options: &Options) -> Result<Draft<'a>> {
         plan::build(
             &self.program,
             &self.function,
@@ -115,7 +115,7 @@ impl Search<'_> {
     }
 
     /// The candidates of each region, and for each strategy the ones that it uses if it is fixed.
-    fn enumerate(&mut self, pricer: &mut Pricer<'_>, thorough: bool) -> Result<Vec<(Candidates, Vec<Vec<usize>>)>> {
+    pub fn enumerate(&mut self, pricer: &mut Pricer<'_>, thorough: bool) -> Result<Vec<(Candidates, Vec<Vec<usize>>)>> {
         let (saturated, strategies, watch) = (self.saturated, self.strategies(), Watch(&self.options.cancel));
         self.clock.time(self.options, Phase::Candidates, || {
             let regions = saturated.regions.iter().zip(&saturated.function.regions).map(|(region, source)| {

@@ -60,9 +60,14 @@ impl Executable {
 
     /// Like [`Executable::run`], and times `runs` calls after one to warm up.
     pub fn time(&self, weights: &[Tensor], inputs: &[Tensor], runs: usize) -> Result<Timed> {
+        self.time_entry("main", weights, inputs, runs)
+    }
+
+    /// The same for any entry point.
+    pub(crate) fn time_entry(&self, entry: &str, weights: &[Tensor], inputs: &[Tensor], runs: usize) -> Result<Timed> {
         let log = tempfile::NamedTempFile::new().map_err(|error| Error::io(&std::env::temp_dir(), &error))?;
         let mut command = Command::new(self.path());
-        command.args(["-r", &runs.max(1).to_string(), "-t"]).arg(log.path());
+        command.args(["-e", entry, "-r", &runs.max(1).to_string(), "-t"]).arg(log.path());
         let outputs = self.call(command, weights, inputs)?;
         let text = fs::read_to_string(log.path()).map_err(|error| Error::io(log.path(), &error))?;
         match text.lines().map(|line| line.parse().map(Duration::from_micros)).collect::<Result<Vec<_>, _>>() {

@@ -90,6 +90,11 @@ impl Toolchain {
         cache::digest(&[self.identity.as_bytes(), self.cflags.as_bytes()])
     }
 
+    /// The file in the cache for a measurement that depends on this toolchain and on `parts`.
+    pub(crate) fn measurement(&self, parts: &[&[u8]]) -> Option<PathBuf> {
+        Some(self.cache.as_ref()?.join("times").join(self.fingerprint()).join(cache::digest(parts)))
+    }
+
     /// What the user should know about this toolchain: that it lacks clang.
     pub fn warning(&self) -> Option<String> {
         (!self.is_clang).then(|| {

@@ -15,6 +15,7 @@ mod solve;
 mod statics;
 mod term;
 mod usage;
+mod variants;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -25,6 +26,7 @@ pub(crate) use price::{Priced, Pricer};
 pub(crate) use solve::{Picks, Selection};
 use statics::Statics;
 use term::Term;
+pub(crate) use variants::schedules;
 
 use crate::error::bail;
 use crate::ir::regions::Region;

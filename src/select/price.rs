@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use crate::cost::{CostModel, KernelFeatures, checked_cost};
+use crate::cost::{CostModel, KernelFeatures, both_costs, checked_cost};
 use crate::kernel::{Cone, Drafts, Kernel, Machine, Schedule};
 use crate::{Error, Result};
 
@@ -25,6 +25,18 @@ pub(crate) struct Priced {
 }
 
 impl Priced {
+    /// `cone` run as `kernel`, which is what `schedule` gives, whether or not that is its best.
+    pub fn scheduled(
+        cone: Arc<Cone>,
+        schedule: Schedule,
+        kernel: Arc<Kernel>,
+        model: &dyn CostModel,
+        machine: &Machine,
+    ) -> Result<Self> {
+        let (cost, cost_in_place) = both_costs(model, &kernel, machine)?;
+        Ok(Self { cone, schedule, cost, cost_in_place, rent: 0.0, kernel: OnceLock::from(Some(kernel)) })
+    }
+
     /// The kernel, which is built again only for the few cones that are chosen.
     pub fn kernel(&self, machine: &Machine) -> Result<Arc<Kernel>> {
         let kernel =
@@ -59,7 +71,7 @@ impl<'a> Pricer<'a> {
             for schedule in family {
                 let Some(kernel) = drafts.kernel(&schedule, machine) else { continue };
                 let features = KernelFeatures::of(&kernel, machine);
-                let cost = checked_cost(self.rented.unwrap_or(self.model), &features, &machine.target)?;
+                let cost = checked_cost(self.rented.unwrap_or(self.model), &kernel, &features, &machine.target)?;
                 if best.as_ref().is_none_or(|best| cost < best.0) {
                     best = Some((cost, schedule, kernel, features));
                 }
@@ -71,10 +83,13 @@ impl<'a> Pricer<'a> {
         }
         let mut priced = None;
         if let Some((charged, schedule, kernel, features)) = best {
-            let cost =
-                if self.rented.is_some() { checked_cost(self.model, &features, &machine.target)? } else { charged };
+            let cost = if self.rented.is_some() {
+                checked_cost(self.model, &kernel, &features, &machine.target)?
+            } else {
+                charged
+            };
             let in_place = features.in_place(&kernel, machine);
-            let cost_in_place = checked_cost(self.model, &in_place, &machine.target)?;
+            let cost_in_place = checked_cost(self.model, &kernel, &in_place, &machine.target)?;
             priced = Some(Arc::new(Priced {
                 cone: cone.clone(),
                 schedule,

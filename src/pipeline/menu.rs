@@ -1,0 +1,227 @@
+//! The plans beside the cheapest: the runners-up, and plans drawn at random.
+//!
+//! Search gives each fused kernel its best schedule alone. Here the other schedules are candidates
+//! too, added only for the kernels that get picked.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::BuildHasher;
+use std::sync::Arc;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Attempt, Clock, Saturated, Search};
+use crate::Result;
+use crate::cost::CostModel;
+use crate::kernel::{Cone, Kernel, Machine};
+use crate::options::Options;
+use crate::select::{Candidates, Picks, Priced, Pricer, Selection, Strategy, Watch, schedules};
+
+/// The steps of search for each alternative. It starts from the plan that it departs from.
+const WORK: u64 = 1_000_000;
+/// Of one plan's kernels, how many are each done without: the dearest.
+const BRANCHES: usize = 12;
+/// How many selections are looked at for each plan asked for, since some repeat or do not fit.
+const TRIES: usize = 6;
+/// The most by which a draw scales a candidate's cost, up or down.
+const NOISE: f64 = 8.0;
+
+/// A region, and a candidate of it.
+pub(super) type Place = (usize, usize);
+
+/// The candidates of a saturated program under one model.
+pub(crate) struct Menu<'a> {
+    pub(super) saturated: &'a Saturated,
+    options: &'a Options,
+    model: &'a dyn CostModel,
+    pricer: Pricer<'a>,
+    pub(super) candidates: Vec<Candidates>,
+    /// How many candidates of each region were enumerated. Those after are other schedules of them.
+    enumerated: Vec<usize>,
+    /// The cheapest selection.
+    pub(super) best: Vec<Picks>,
+    schedules: FxHashMap<(Arc<Cone>, bool), Vec<Arc<Priced>>>,
+    /// The other schedules that were added for a candidate, which are not given any in turn.
+    added: BTreeMap<Place, Vec<usize>>,
+}
+
+impl<'a> Menu<'a> {
+    pub fn new(
+        saturated: &'a Saturated,
+        options: &'a Options,
+        machine: &'a Machine,
+        model: &'a dyn CostModel,
+    ) -> Result<Self> {
+        let mut pricer = Pricer::new(machine, model, None);
+        let mut search = Search { saturated, options, machine, model, clock: &mut Clock::default() };
+        let budget = options.selection.clone().cancel(options.cancel.clone());
+        let (mut candidates, mut enumerated, mut best) = (Vec::new(), Vec::new(), Vec::new());
+        for ((found, fixed), region) in search.enumerate(&mut pricer, false)?.into_iter().zip(&saturated.regions) {
+            let mut starts: Vec<&[usize]> = fixed.iter().map(Vec::as_slice).collect();
+            let allowed = match starts.pop() {
+                Some(own) if options.strategy != Strategy::Saturate => own.to_vec(),
+                _ => (0..found.all.len()).collect(),
+            };
+            best.push(Selection::new(&found, &region.outputs, allowed).solve(&budget, &starts)?);
+            enumerated.push(found.all.len());
+            candidates.push(found);
+        }
+        let (schedules, added) = Default::default();
+        Ok(Self { saturated, options, model, pricer, candidates, enumerated, best, schedules, added })
+    }
+
+    pub(super) fn attempt(&mut self, picks: &[Picks]) -> Result<Attempt> {
+        Watch(&self.options.cancel).check()?;
+        self.saturated.attempt(&Vec::from_iter(&self.candidates), picks, &mut self.pricer, self.options)
+    }
+
+    fn schedules(&mut self, (region, number): Place, wide: bool) -> Result<Vec<Arc<Priced>>> {
+        let key = (self.candidates[region].all[number].priced.cone.clone(), wide);
+        if !self.schedules.contains_key(&key) {
+            self.schedules.insert(key.clone(), schedules(&key.0, wide, self.model, self.pricer.machine)?);
+        }
+        Ok(self.schedules[&key].clone())
+    }
+
+    /// Candidates for the `count` next schedules of an enumerated candidate.
+    pub(super) fn runners_up(&mut self, place: Place, count: usize) -> Result<Vec<usize>> {
+        let (region, number) = place;
+        if number < self.enumerated[region] && !self.added.contains_key(&place) {
+            let (machine, mut added) = (self.pricer.machine, Vec::new());
+            let own = self.candidates[region].all[number].priced.kernel(machine)?;
+            for priced in self.schedules(place, false)? {
+                if added.len() < count && priced.kernel(machine)? != own {
+                    added.push(self.candidates[region].reprice(number, priced));
+                }
+            }
+            self.added.insert(place, added);
+        }
+        Ok(self.added.get(&place).cloned().unwrap_or_default())
+    }
+
+    /// The cheapest picks among `allowed`, unless they cannot fill the region's outputs.
+    pub(super) fn solve(
+        &self,
+        region: usize,
+        allowed: impl IntoIterator<Item = usize>,
+        start: &[usize],
+    ) -> Option<Picks> {
+        let budget = self.options.selection.clone().work(WORK).cancel(self.options.cancel.clone());
+        let selection = Selection::new(&self.candidates[region], &self.saturated.regions[region].outputs, allowed);
+        selection.solve(&budget, &[start]).ok()
+    }
+
+    fn total(&self, picks: &[Picks]) -> f64 {
+        picks.iter().zip(&self.saturated.function.regions).map(|(picks, region)| picks.cost * region.trips as f64).sum()
+    }
+
+    /// Up to `count` distinct plans that fit, about cheapest first, each kernel in up to `tilings`
+    /// further schedules. Any other plan lacks a kernel of a plan before it, so each is banned in turn.
+    pub(super) fn cheapest(&mut self, count: usize, tilings: usize) -> Result<Vec<(Vec<Picks>, Attempt)>> {
+        let mut open = vec![(BTreeSet::<Place>::new(), self.best.clone())];
+        let (mut tried, mut seen, mut plans) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        for _ in 0..count.saturating_mul(TRIES) {
+            let next = (0..open.len()).min_by(|&a, &b| self.total(&open[a].1).total_cmp(&self.total(&open[b].1)));
+            let Some((banned, picks)) = next.map(|next| open.remove(next)) else { break };
+            let attempt = self.attempt(&picks)?;
+            if attempt.fits(self.options) && seen.insert(attempt.identity()) {
+                plans.push((picks.clone(), attempt));
+            }
+            if plans.len() == count {
+                break;
+            }
+            let mut dearest = places(&picks);
+            let cost = |&(region, number): &Place| self.candidates[region].all[number].cost;
+            dearest.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
+            for place @ (region, number) in dearest.into_iter().take(BRANCHES) {
+                let banned = &banned | &BTreeSet::from([place]);
+                if !tried.insert(banned.clone()) {
+                    continue;
+                }
+                let stand_in = self.runners_up(place, tilings)?.first().copied();
+                let own = picks[region].picks.iter().map(|pick| pick.0);
+                let start: Vec<usize> = own.filter(|&other| other != number).chain(stand_in).collect();
+                let allowed = self.offered(region).into_iter().filter(|&other| !banned.contains(&(region, other)));
+                if let Some(other) = self.solve(region, allowed, &start) {
+                    let mut picks = picks.clone();
+                    picks[region] = other;
+                    open.push((banned, picks));
+                }
+            }
+        }
+        Ok(plans)
+    }
+
+    /// The candidates that the strategy may use, and their added schedules.
+    fn offered(&self, region: usize) -> Vec<usize> {
+        let own: Vec<usize> = match self.options.strategy {
+            Strategy::Saturate => (0..self.enumerated[region]).collect(),
+            _ => self.best[region].picks.iter().map(|pick| pick.0).collect(),
+        };
+        let added = self.added.range((region, 0)..(region + 1, 0)).flat_map(|(_, added)| added);
+        own.into_iter().chain(added.copied()).collect()
+    }
+
+    /// A plan with its kernels chosen under noisy costs if `noisy`, and tiled at random.
+    pub fn draw(&mut self, noisy: bool, wide: bool, random: &mut fastrand::Rng) -> Result<Attempt> {
+        let mut picks = self.best.clone();
+        for region in (0..picks.len()).filter(|_| noisy) {
+            for candidate in &mut self.candidates[region].all {
+                candidate.cost *= NOISE.powf(2.0 * random.f64() - 1.0);
+            }
+            let other = self.solve(region, self.offered(region), &[]);
+            self.candidates[region].all.iter_mut().for_each(|candidate| candidate.cost = candidate.modelled);
+            picks[region] = other.unwrap_or_else(|| picks[region].clone());
+        }
+        // How far down the kernels' schedules this draw reaches, so that large plans also come good and bad.
+        let reach = random.f64();
+        // Equal kernels stay equal, and so are compiled once.
+        let mut drawn = FxHashMap::default();
+        for (region, picks) in picks.iter_mut().enumerate() {
+            for (number, _) in &mut picks.picks {
+                let all = self.schedules((region, *number), wide)?;
+                let cone = self.candidates[region].all[*number].priced.cone.clone();
+                let rank = *drawn.entry(cone).or_insert_with(|| random.usize(..=(reach * all.len() as f64) as usize));
+                if let Some(priced) = all.get(rank) {
+                    *number = self.candidates[region].reprice(*number, priced.clone());
+                }
+            }
+        }
+        self.attempt(&picks)
+    }
+
+    /// For each kernel of the cheapest plan, its schedules with their costs, cheapest first.
+    pub fn tilings(&mut self) -> Result<Vec<Vec<(Arc<Kernel>, f64)>>> {
+        let machine = self.pricer.machine;
+        let one = |priced: Arc<Priced>| Ok((priced.kernel(machine)?, priced.cost));
+        places(&self.best)
+            .into_iter()
+            .map(|place| self.schedules(place, false)?.into_iter().map(one).collect())
+            .collect()
+    }
+}
+
+pub(super) fn places(picks: &[Picks]) -> Vec<Place> {
+    picks.iter().zip(0..).flat_map(|(picks, region)| picks.picks.iter().map(move |pick| (region, pick.0))).collect()
+}
+
+impl Attempt {
+    pub(crate) fn kernels(&self) -> impl Iterator<Item = &Arc<Kernel>> {
+        self.choices.iter().flat_map(|choice| &choice.launches).map(|launch| &launch.kernel)
+    }
+
+    /// The same for plans that run the same kernels, in whatever order. A bare copy may be planned
+    /// away, so it tells plans apart only by the number of launches.
+    pub(crate) fn identity(&self) -> Vec<u64> {
+        let launches = || self.choices.iter().flat_map(|choice| &choice.launches);
+        let all_run = launches().count() == self.figures.kernels;
+        let running = launches().filter(|launch| all_run || launch.shortcut.is_none());
+        let mut hashes: Vec<u64> = running.map(|launch| FxBuildHasher.hash_one(&launch.kernel)).collect();
+        hashes.sort_unstable();
+        hashes.push(self.figures.kernels as u64);
+        hashes
+    }
+
+    pub(crate) fn fits(&self, options: &Options) -> bool {
+        options.memory_limit.is_none_or(|limit| self.figures.peak_bytes <= limit)
+    }
+}

@@ -1,0 +1,56 @@
+//! The schedules that pricing passed over, as candidates of their own.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use super::{Candidates, Priced};
+use crate::Result;
+use crate::cost::CostModel;
+use crate::kernel::{Cone, Drafts, Machine, Schedule};
+
+/// Into how many parts an axis is cut, beyond the menu.
+const PARTS: [usize; 8] = [2, 3, 4, 6, 8, 16, 32, 64];
+
+/// Every distinct kernel of `cone`, cheapest first. With `wide`, there are also tiles that the menu
+/// leaves out because they could never win.
+pub(crate) fn schedules(
+    cone: &Arc<Cone>,
+    wide: bool,
+    model: &dyn CostModel,
+    machine: &Machine,
+) -> Result<Vec<Arc<Priced>>> {
+    let drafts = Drafts::new(cone, machine);
+    let mut menu = drafts.menu(machine).concat();
+    let whole = menu.first().filter(|_| wide && !machine.target.backend.is_gpu()).cloned();
+    if let Some(whole) = whole.filter(|whole| drafts.kernel(whole, machine).is_some_and(|one| !one.has_scatter())) {
+        for (axis, parts) in (0..whole.tile.len()).flat_map(|axis| PARTS.map(|parts| (axis, parts))) {
+            let mut tile = whole.tile.clone();
+            tile[axis] = tile[axis].div_ceil(parts);
+            menu.push(Schedule { tile, ..whole.clone() });
+        }
+    }
+    let (mut seen, mut all) = (FxHashSet::default(), Vec::new());
+    for schedule in menu {
+        if let Some(kernel) = drafts.kernel(&schedule, machine).map(Arc::new).filter(|new| seen.insert(new.clone())) {
+            all.push(Arc::new(Priced::scheduled(cone.clone(), schedule, kernel, model, machine)?));
+        }
+    }
+    all.sort_by(|a, b| a.cost.total_cmp(&b.cost));
+    Ok(all)
+}
+
+impl Candidates {
+    /// Adds candidate `number` again, as `priced`. It shares memory wherever the original expects to.
+    pub fn reprice(&mut self, number: usize, priced: Arc<Priced>) -> usize {
+        let mut candidate = self.all[number].clone();
+        candidate.modelled = match candidate.modelled {
+            cost if cost == candidate.priced.cost => priced.cost,
+            cost if cost == candidate.priced.cost_in_place => priced.cost_in_place,
+            free => free,
+        };
+        (candidate.cost, candidate.priced) = (candidate.modelled, priced);
+        self.all.push(candidate);
+        self.all.len() - 1
+    }
+}
