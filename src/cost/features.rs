@@ -15,6 +15,8 @@ const GPU_THREADS: usize = 16_384;
 const LOOP_SETUP: f64 = 8.0;
 const ITEM_SETUP: f64 = 300.0;
 const LANE_TOTAL: f64 = 70.0;
+/// The share of a register tile's cached operands that it waits for; the rest arrives while it computes.
+const NOT_PREFETCHED: f64 = 0.3;
 const CACHE_LINE: f64 = 64.0;
 
 /// What a kernel does, summed over its work items. A ragged item counts as a whole one.
@@ -152,7 +154,7 @@ impl KernelFeatures {
             None => (0.0, 2.0 + 3.0 * address.complexity() as f64),
         };
         let (mut lanes, mut singly) = access(&run.store);
-        let (mut hoisted, mut vectorizes, mut widest) = (0.0, true, DType::F32);
+        let (mut hoisted, mut vectorizes, width) = (0.0, true, machine.lanes(DType::F32));
         lanes += extra;
         for (number, instr) in run.body.iter().enumerate() {
             let operand = instr.operands().first().map_or(dtypes[number], |&operand| dtypes[operand]);
@@ -170,9 +172,8 @@ impl KernelFeatures {
                         / 2.0;
                 continue;
             }
-            lanes += weight;
+            lanes += weight * (operand.size().max(4) / 4) as f64;
             vectorizes &= has_vector_form(instr, operand) && dtypes[number] != DType::F16;
-            widest = if dtypes[number].size() > widest.size() { dtypes[number] } else { widest };
             if let Instr::Load { at, .. } = instr {
                 let (more, alone) = access(&at[0]);
                 (lanes, singly) = (lanes + more, singly + alone);
@@ -182,9 +183,9 @@ impl KernelFeatures {
             self.scalar_ops += entries * (hoisted + extra);
             return;
         }
-        let rest = if vectorizes { extent % (machine.lanes(widest) / 2).max(1) } else { extent };
-        let vectorized = (extent - rest).next_multiple_of(machine.lanes(widest)) as f64;
-        self.vector_ops += entries * vectorized * lanes * (widest.size() / 4) as f64;
+        let rest = if vectorizes { extent % (width / 2).max(1) } else { extent };
+        let vectorized = (extent - rest).next_multiple_of(width) as f64;
+        self.vector_ops += entries * vectorized * lanes;
         self.scalar_ops += entries
             * (hoisted + rest as f64 * lanes + extent as f64 * singly + if extent > 1 { LOOP_SETUP } else { 0.0 });
     }
@@ -231,7 +232,11 @@ impl KernelFeatures {
             let copies = if shared && !machine.target.backend.is_gpu() { workers } else { 1.0 };
             let first = (each * self.items).min(array.ty.bytes() as f64 * copies);
             self.traffic[cold] += first * self.line_waste(array, at.first().copied(), machine);
-            self.traffic[warm] += each * self.items - first;
+            let tiled = |stage: &Stage| {
+                matches!(stage.work, Work::Contract { .. }) && stage.loads().any(|load| load.0 == number)
+            };
+            self.traffic[warm] +=
+                (each * self.items - first) * if stages.iter().any(tiled) { NOT_PREFETCHED } else { 1.0 };
         }
         self.traffic[cold] += 1.5 * self.bytes_written;
         if machine.target.backend.is_gpu() {

@@ -23,6 +23,8 @@ pub struct Roofline {
     pub scalar_op: f64,
     /// One byte from the second-level cache, the last-level cache, and main memory.
     pub byte: [f64; 3],
+    /// Getting one byte of `local_bytes` from the system, once per launch.
+    pub local_byte: f64,
     /// The share of the shorter of arithmetic and traffic that is hidden behind the longer.
     pub overlap: f64,
 }
@@ -37,6 +39,7 @@ impl Roofline {
             vector_op: 1.0,
             scalar_op: 1.0,
             byte: [2.0, 4.0, 10.0],
+            local_byte: 0.0,
             overlap: 0.8,
         }
     }
@@ -52,6 +55,7 @@ impl Default for Roofline {
             vector_op: 0.011,
             scalar_op: 0.14,
             byte: [0.012, 0.028, 0.06],
+            local_byte: 0.25,
             overlap: 0.3,
         }
     }
@@ -67,6 +71,6 @@ impl CostModel for Roofline {
         let arithmetic = f.tile_ops * self.tile_op + f.vector_ops * self.vector_op + f.scalar_ops * self.scalar_op;
         let traffic: f64 = f.traffic.iter().zip(self.byte).map(|(bytes, rate)| bytes * rate).sum();
         let busy = arithmetic + traffic - self.overlap * arithmetic.min(traffic);
-        self.launch + f.forks * self.fork + busy / f.parallelism
+        self.launch + f.forks * self.fork + f.local_bytes * self.local_byte + busy / f.parallelism
     }
 }

@@ -9,7 +9,7 @@ use super::stage::Stages;
 use super::{Destination, Library, Signature};
 use crate::ir::index::{Index, Var};
 use crate::ir::{ReduceOp, row_major};
-use crate::kernel::{Array, ArrayId, Kernel, Role, SEQUENTIAL_COPY_BYTES, Work};
+use crate::kernel::{Array, ArrayId, Kernel, Role, SEQUENTIAL_COPY_BYTES, Stage, Work};
 
 /// About how many bytes of tiles are computed aside before they are copied over their donors.
 const WAVE_BYTES: usize = 1 << 20;
@@ -20,6 +20,8 @@ pub(super) struct Writer<'a> {
     pub kernel: &'a Kernel,
     pub signature: &'a Signature,
     pub threads: usize,
+    /// What goes before a whole function, and before each access to an array.
+    pub whole: &'static str,
     pub attribute: &'static str,
 }
 
@@ -31,7 +33,8 @@ impl Writer<'_> {
         let destinations = &self.signature.destinations;
         let fresh = destinations.iter().all(|destination| *destination == Destination::Fresh);
         let contiguous = kernel.results().all(|(_, result)| result.tiles_are_contiguous());
-        if kernel.is_elementwise() && !kernel.stages.is_empty() && (fresh || parallel) && !self.signature.assembles() {
+        let by_element = if fresh { kernel.stages.len() == 1 } else { parallel && !self.signature.assembles() };
+        if by_element && kernel.is_elementwise() {
             self.elementwise(parallel);
         } else if kernel.item_count() == 1 || (!parallel && !(fresh && contiguous)) {
             self.sequential();
@@ -42,31 +45,59 @@ impl Writer<'_> {
         }
     }
 
-    /// One `map` over the elements for each result.
+    /// One `map` over the elements for each result. Several are functions of their own, since Futhark
+    /// would fuse them into one that it cannot write in place.
     fn elementwise(&mut self, parallel: bool) {
         let kernel = self.kernel;
+        let declared =
+            |array: ArrayId| format!("[{}]{}", kernel.arrays[array].ty.elements(), kernel.arrays[array].ty.dtype);
         for stage in &kernel.stages {
-            let (target, Work::Map(value)) = (&kernel.arrays[stage.target], &stage.work) else { continue };
-            let (Role::Write(number), count) = (target.role, target.ty.elements()) else { continue };
-            let position = Index::var(Var::Loop(0), count);
-            let instrs = kernel.by_position(stage, &position).unwrap_or_default();
-            let donor = self.signature.destinations[number].donor();
-            let spread = if parallel { "" } else { "#[sequential] " };
-            self.out.open(match donor {
-                Some(_) => format!("let r{number} = {spread}map2 (\\i0 old ->"),
-                None => format!("let r{number} = {spread}tabulate {count} (\\i0 ->"),
-            });
-            let (body, attribute) = (Body::new(kernel, &instrs), self.attribute);
-            let element = |array: ArrayId, at: &[Index]| match kernel.arrays[array].role {
-                Role::Read(operand) if Some(operand) == donor => "old".into(),
-                _ => format!("({attribute}{}[{}])", variable(kernel, array), code::index(&at[0])),
-            };
-            body.bind(self.out, self.library, |_| true, &element);
-            self.out.line(format!("in {}", scalar::stored(&body.checked(*value), target.ty.dtype)));
-            self.out.close(1, &donor.map_or(")".into(), |donor| format!(") (iota {count}) a{donor}")));
-            if let Some(donor) = donor {
-                self.out.line(format!("let r{number} = a{donor} with [0:{count}] = r{number}"));
+            let Role::Write(number) = kernel.arrays[stage.target].role else { continue };
+            if kernel.stages.len() == 1 {
+                return self.pass(stage, number, parallel);
             }
+            let donor = self.signature.destinations[number].donor().map(Role::Read);
+            let is_used = |&array: &ArrayId| {
+                Some(kernel.arrays[array].role) == donor || stage.loads().any(|load| load.0 == array)
+            };
+            let (mut parameters, mut arguments) = (String::new(), String::new());
+            for array in (0..kernel.arrays.len()).filter(is_used) {
+                let unique = if Some(kernel.arrays[array].role) == donor { "*" } else { "" };
+                parameters += &format!("({}: {unique}{}) ", variable(kernel, array), declared(array));
+                arguments += &format!("{} ", variable(kernel, array));
+            }
+            let name = format!("pass{}", self.library.passes.len());
+            let mut pass = Code::default();
+            pass.line("#[noinline]");
+            pass.open(format!("def {name} {parameters}() : *{} = {}", declared(stage.target), self.whole).trim_end());
+            Writer { out: &mut pass, library: self.library, ..*self }.pass(stage, number, parallel);
+            pass.line(format!("in r{number}\n"));
+            self.library.passes.push(pass.text);
+            self.out.line(format!("let r{number} = {name} {arguments}()"));
+        }
+    }
+
+    /// The `map` of an elementwise stage, which leaves its result in `r{number}`.
+    fn pass(&mut self, stage: &Stage, number: usize, parallel: bool) {
+        let kernel = self.kernel;
+        let (ty, &Work::Map(value)) = (&kernel.arrays[stage.target].ty, &stage.work) else { return };
+        let (count, donor) = (ty.elements(), self.signature.destinations[number].donor());
+        let instrs = kernel.by_position(stage, &Index::var(Var::Loop(0), count)).unwrap_or_default();
+        let spread = if parallel { "" } else { "#[sequential] " };
+        self.out.open(match donor {
+            Some(_) => format!("let r{number} = {spread}map2 (\\i0 old ->"),
+            None => format!("let r{number} = {spread}tabulate {count} (\\i0 ->"),
+        });
+        let (body, attribute) = (Body::new(kernel, &instrs), self.attribute);
+        let element = |array: ArrayId, at: &[Index]| match kernel.arrays[array].role {
+            Role::Read(operand) if Some(operand) == donor => "old".into(),
+            _ => format!("({attribute}{}[{}])", variable(kernel, array), code::index(&at[0])),
+        };
+        body.bind(self.out, self.library, |_| true, &element);
+        self.out.line(format!("in {}", scalar::stored(&body.checked(value), ty.dtype)));
+        self.out.close(1, &donor.map_or(")".into(), |donor| format!(") (iota {count}) a{donor}")));
+        if let Some(donor) = donor {
+            self.out.line(format!("let r{number} = a{donor} with [0:{count}] = r{number}"));
         }
     }
 

@@ -18,7 +18,7 @@ use std::collections::BTreeSet;
 use code::{Code, tuple};
 pub use config::{FutharkExtConfig, FutharkVersion};
 
-use crate::ir::DType;
+use crate::ir::{DType, ReduceOp};
 use crate::kernel::{Instr, Kernel, Role, Work};
 use crate::plan::Plan;
 
@@ -91,6 +91,10 @@ struct Library {
     half: bool,
     math: BTreeSet<math::Function>,
     tiles: BTreeSet<tile::Tile>,
+    /// Each fold of partial results, and their number.
+    totals: BTreeSet<(ReduceOp, DType, usize)>,
+    /// The text of each function that runs one stage of an elementwise kernel.
+    passes: Vec<String>,
 }
 
 impl Library {
@@ -127,7 +131,10 @@ pub(crate) fn emit(plan: &Plan, config: &FutharkExtConfig) -> String {
         .tiles
         .iter()
         .for_each(|tile| tile.define(&mut head, if config.emit_safety_checks { "" } else { UNSAFE.trim_end() }));
-    head.text + &kernels.text + &entry.out.text
+    for total in std::mem::take(&mut library.totals) {
+        stage::define_total(&mut head, &mut library, total);
+    }
+    head.text + &library.passes.concat() + &kernels.text + &entry.out.text
 }
 
 fn function(
@@ -174,7 +181,7 @@ fn function(
     if plan.target.backend.is_gpu() && !kernel.stages.is_empty() {
         gpu::Writer { out, library, kernel, signature, attribute }.body();
     } else {
-        cpu::Writer { out, library, kernel, signature, threads: plan.target.threads, attribute }.body();
+        cpu::Writer { out, library, kernel, signature, threads: plan.target.threads, whole, attribute }.body();
     }
     out.line(format!("in {}", tuple((0..signature.destinations.len()).map(|number| format!("r{number}")))));
     out.close(1, "\n");

@@ -7,13 +7,13 @@ use super::code::{self, Code};
 use super::scalar::{self, Body};
 use super::{Library, tile};
 use crate::ir::index::{Index, Var};
-use crate::ir::{DType, ReduceOp};
-use crate::kernel::body::varying;
+use crate::ir::{BinaryOp, DType, ReduceOp};
+use crate::kernel::body::{binary_weight, unary_weight, varying};
 use crate::kernel::nest::{Loop, Nest, REPEAT, Run};
-use crate::kernel::{Array, ArrayId, InstrId, Kernel, Stage, Work};
+use crate::kernel::{Array, ArrayId, Instr, InstrId, Kernel, Stage, Work};
 
-/// A lane-split reduction keeps at most this many vectors of partial results.
-const PARTIAL_VECTORS: usize = 4;
+/// The most instructions of a body that is written once per lane. A longer one stays a loop.
+const MAX_UNROLLED_BODY: usize = 8;
 
 /// Writes the stages of one kernel.
 pub(super) struct Stages<'a> {
@@ -149,38 +149,54 @@ impl Stages<'_> {
     /// A reduction along contiguous memory: partial results in lanes, then a tree over the lanes.
     fn lane_split(&mut self, array: &str, nest: &Nest, op: ReduceOp, value: InstrId, dtype: DType) {
         let Some(Loop { var, extent, .. }) = nest.whole.lane else { return };
+        let light = nest.whole.body.len() <= MAX_UNROLLED_BODY && nest.whole.body.iter().all(is_light);
         let vector = self.library.lanes(dtype);
-        let mut lanes = (PARTIAL_VECTORS * vector).min(1 << extent.ilog2());
-        while lanes > vector && (extent < 4 * lanes || !extent.is_multiple_of(lanes)) {
+        let mut lanes = (if light { 2 } else { 4 } * vector).min(1 << extent.ilog2());
+        while lanes > vector && light && (extent < 8 * lanes || !extent.is_multiple_of(lanes)) {
             lanes /= 2;
         }
+        let part = |repeats: usize, start: usize, length: usize| {
+            let counter = Index::var(var, length).plus(&Index::var(REPEAT, repeats), lanes as i64).offset(start as i64);
+            let lane = Loop { var, extent: length, clip: None };
+            nest.whole.with(repeats, lane, &|other| (other == var).then(|| counter.clone()))
+        };
         let outer = self.enter(array, &nest.axes);
-        let identity = scalar::stored(&scalar::literal(op.identity(dtype)), dtype);
-        self.out.line(format!("let lanes = replicate {lanes} {identity}"));
-        let folds = self.enter("lanes", &nest.folds);
-        for (repeats, start, length) in [(extent / lanes, 0, lanes), (1, extent / lanes * lanes, extent % lanes)] {
-            let lane = Index::var(var, length);
-            let counter = lane.clone().plus(&Index::var(REPEAT, repeats), lanes as i64).offset(start as i64);
-            let run = nest.whole.with(repeats, Loop { var, extent: length, clip: None }, &|other| {
-                (other == var).then(|| counter.clone())
+        let identity = scalar::literal(op.identity(dtype));
+        let mut in_memory = vec![part(1, extent / lanes * lanes, extent % lanes)];
+        if light {
+            // Scalars that clang packs into registers; the array is what makes it try.
+            let names = (0..lanes).map(|lane| format!("p{lane}"));
+            let (state, repeat) =
+                (code::tuple(names.clone()), Loop { var: REPEAT, extent: extent / lanes, clip: None });
+            self.out.line(format!("let {state} = {}", code::tuple(vec![identity; lanes])));
+            let depth = self.enter(&state, nest.folds.iter().chain([&repeat]));
+            let run = part(extent / lanes, 0, lanes);
+            let body = Body::new(self.kernel, &run.body);
+            self.out.open(format!("let step (old: {}) ({}: i64) =", scalar::computed(dtype), code::var(var)));
+            self.bind(&body, |_| true);
+            self.out.line(format!("in {}", self.library.binary(op.binary(), dtype, "old", &body.checked(value))));
+            self.out.close(1, "");
+            let steps = (0..lanes).map(|lane| format!("#[inline] step p{lane} {lane}"));
+            self.out.line(format!("let {state} = {}", code::tuple(steps)));
+            self.leave(&state, depth);
+            let elements: Vec<String> = names.map(|name| scalar::stored(&name, dtype)).collect();
+            self.out.line(format!("let lanes = opaque [{}]", elements.join(", ")));
+        } else {
+            self.out.line(format!("let lanes = replicate {lanes} {}", scalar::stored(&identity, dtype)));
+            in_memory.insert(0, part(extent / lanes, 0, lanes));
+        }
+        in_memory.retain(|run| run.lane.as_ref().is_some_and(|lane| lane.extent > 0));
+        let folds = self.enter("lanes", nest.folds.iter().filter(|_| !in_memory.is_empty()));
+        for run in &in_memory {
+            let lane = Index::var(var, run.lane.as_ref().map_or(1, |lane| lane.extent));
+            self.run("lanes", run, |own, body| {
+                let total = own.combined(op, "lanes", dtype, &lane, &body.checked(value));
+                own.store("lanes", &lane, &scalar::stored(&total, dtype));
             });
-            if length > 0 {
-                self.run("lanes", &run, |own, body| {
-                    let total = own.combined(op, "lanes", dtype, &lane, &body.checked(value));
-                    own.store("lanes", &lane, &scalar::stored(&total, dtype));
-                });
-            }
         }
         self.leave("lanes", folds);
-        for half in std::iter::successors(Some(lanes / 2), |half| Some(half / 2)).take_while(|&half| half > 0) {
-            let (each, lane) = (Loop { var, extent: half, clip: None }, Index::var(var, half));
-            let depth = self.enter("lanes", (half > 1).then_some(&each));
-            let other = scalar::loaded(&self.element("lanes", &lane.clone().offset(half as i64)), dtype);
-            let total = self.combined(op, "lanes", dtype, &lane, &other);
-            self.store("lanes", &lane, &scalar::stored(&total, dtype));
-            self.leave("lanes", depth);
-        }
-        self.store(array, &nest.whole.store, &self.element("lanes", &Index::default()));
+        self.library.totals.insert((op, dtype, lanes));
+        self.store(array, &nest.whole.store, &format!("{} lanes", total_name(op, dtype, lanes)));
         self.leave(array, outer);
     }
 
@@ -201,4 +217,30 @@ impl Stages<'_> {
         self.store(array, &nest.whole.store, "at");
         self.leave(array, outer);
     }
+}
+
+fn is_light(instr: &Instr) -> bool {
+    match *instr {
+        Instr::Unary(op, _) => unary_weight(op) <= 2.0,
+        Instr::Binary(op, ..) => binary_weight(op) <= binary_weight(BinaryOp::Div),
+        _ => !matches!(instr, Instr::Check { .. }),
+    }
+}
+
+fn total_name(op: ReduceOp, dtype: DType, lanes: usize) -> String {
+    format!("eggja_{op}_{dtype}_{lanes}")
+}
+
+/// Defines the function that folds an array of `lanes` partial results, as a tree.
+pub(super) fn define_total(out: &mut Code, library: &mut Library, (op, dtype, lanes): (ReduceOp, DType, usize)) {
+    out.line("#[inline]");
+    out.open(format!("def {} (lanes: [{lanes}]{dtype}) : {dtype} =", total_name(op, dtype, lanes)));
+    let load = |lane| format!("let p{lane} = {}", scalar::loaded(&format!("lanes[{lane}]"), dtype));
+    out.line((0..lanes).map(load).collect::<Vec<_>>().join(" "));
+    for half in std::iter::successors(Some(lanes / 2), |half| Some(half / 2)).take_while(|&half| half > 0) {
+        let mut pair = |lane| library.binary(op.binary(), dtype, &format!("p{lane}"), &format!("p{}", lane + half));
+        out.line((0..half).map(|lane| format!("let p{lane} = {}", pair(lane))).collect::<Vec<_>>().join(" "));
+    }
+    out.line(format!("in {}", scalar::stored("p0", dtype)));
+    out.close(1, "\n");
 }

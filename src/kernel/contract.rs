@@ -133,7 +133,9 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
     } else {
         1.5 * width as f64
     };
-    let cost = (time(rows) / (columns / width) as f64 * waste + packing) / height as f64;
+    // A result whose lanes needed a transposed operand usually has to be transposed back.
+    let turning = if contiguous { 0.0 } else { 0.1 };
+    let cost = (time(rows) / (columns / width) as f64 * waste + packing) / height as f64 + turning;
     Some(Form { lane, scalars, vectors, rows, columns, pack, cost })
 }
 

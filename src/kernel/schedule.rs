@@ -71,51 +71,51 @@ impl Drafts {
         fits.then_some(kernel)
     }
 
-    /// Families of schedules, each from few large items to many small ones.
+    /// The same cut of each later draft.
+    pub fn redrafted(&self, schedule: &Schedule) -> Vec<Schedule> {
+        (schedule.draft + 1..self.kernels.len()).map(|draft| Schedule { draft, ..schedule.clone() }).collect()
+    }
+
+    /// Families of schedules for the first draft, each to be tried in order while that pays.
     pub fn menu(&self, machine: &Machine) -> Vec<Vec<Schedule>> {
         let mut families = Vec::new();
-        for (number, kernel) in self.kernels.iter().enumerate() {
-            let mut family = |tiles: Vec<Vec<usize>>, lane: Option<usize>| {
-                let mut schedules: Vec<Schedule> =
-                    tiles.into_iter().map(|tile| Schedule { draft: number, tile, lane }).collect();
-                schedules.dedup();
-                families.push(schedules);
-            };
-            let shape = kernel.result_shape();
-            if kernel.stages.is_empty() || kernel.has_scatter() {
-                family(vec![shape.to_vec()], None);
-                continue;
+        let Some(kernel) = self.kernels.first() else { return families };
+        let mut family = |tiles: Vec<Vec<usize>>, lane: Option<usize>| {
+            let mut schedules: Vec<Schedule> =
+                tiles.into_iter().map(|tile| Schedule { draft: 0, tile, lane }).collect();
+            schedules.dedup();
+            families.push(schedules);
+        };
+        let shape = kernel.result_shape();
+        if kernel.stages.is_empty() || kernel.has_scatter() {
+            family(vec![shape.to_vec()], None);
+            return families;
+        }
+        if machine.target.backend.is_gpu() {
+            let whole = |axis: usize| if kernel.lone_scan() == Some(axis) { shape[axis] } else { 1 };
+            family(vec![(0..shape.len()).map(whole).collect()], None);
+            return families;
+        }
+        let work: f64 = kernel
+            .stages
+            .iter()
+            .map(|stage| kernel.loop_extents(stage).iter().map(|&n| n as f64).product::<f64>())
+            .sum();
+        let most = ((work / MIN_ITEM_WORK) as usize).min(shape.iter().product());
+        let (threads, panel) =
+            (machine.target.threads.max(1), 2 * machine.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
+        let counts =
+            std::iter::successors(Some(threads), |count| count.checked_mul(2)).take_while(|&count| count <= most);
+        family([1].into_iter().chain(counts.clone()).map(|count| in_order(shape, count, panel)).collect(), None);
+        let long: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
+        for &axis in long.iter().filter(|_| self.has_fold) {
+            if axis != long[0] && shape[axis] >= 2 * panel {
+                let across = |count: usize| with(shape, axis, shape[axis].div_ceil(count).next_multiple_of(panel));
+                family(counts.clone().take_while(|&count| count <= shape[axis] / panel).map(across).collect(), None);
             }
-            if machine.target.backend.is_gpu() {
-                let whole = |axis: usize| if kernel.lone_scan() == Some(axis) { shape[axis] } else { 1 };
-                family(vec![(0..shape.len()).map(whole).collect()], None);
-                continue;
-            }
-            let work: f64 = kernel
-                .stages
-                .iter()
-                .map(|stage| kernel.loop_extents(stage).iter().map(|&n| n as f64).product::<f64>())
-                .sum();
-            let most = ((work / MIN_ITEM_WORK) as usize).min(shape.iter().product());
-            let (threads, panel) =
-                (machine.target.threads.max(1), 2 * machine.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
-            let counts =
-                std::iter::successors(Some(threads), |count| count.checked_mul(2)).take_while(|&count| count <= most);
-            family([1].into_iter().chain(counts.clone()).map(|count| in_order(shape, count, panel)).collect(), None);
-            let long: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
-            for &axis in long.iter().filter(|_| self.has_fold) {
-                if axis != long[0] && shape[axis] >= 2 * panel {
-                    let across = |count: usize| with(shape, axis, shape[axis].div_ceil(count).next_multiple_of(panel));
-                    family(
-                        counts.clone().take_while(|&count| count <= shape[axis] / panel).map(across).collect(),
-                        None,
-                    );
-                }
-                if axis != long[long.len() - 1] && shape[axis] >= panel / 2 {
-                    let strip =
-                        |panels: usize| [&vec![1; axis][..], &with(shape, axis, panels * panel)[axis..]].concat();
-                    family([4, 2, 1].map(strip).to_vec(), Some(axis));
-                }
+            if axis != long[long.len() - 1] && shape[axis] >= panel / 2 {
+                let strip = |panels: usize| [&vec![1; axis][..], &with(shape, axis, panels * panel)[axis..]].concat();
+                family([1, 2].map(strip).to_vec(), Some(axis));
             }
         }
         families

@@ -45,7 +45,7 @@ impl Target {
     /// A typical machine for `backend`, with this machine's vector width.
     pub fn new(backend: Backend) -> Self {
         let threads = if backend == Backend::C { 1 } else { Self::DEFAULT_THREADS };
-        Self { backend, vector_bytes: host_vector_bytes(), cache_bytes: [32 << 10, 512 << 10, 32 << 20], threads }
+        Self { backend, vector_bytes: host_vector_bytes(), cache_bytes: [32 << 10, 1 << 20, 32 << 20], threads }
     }
 }
 

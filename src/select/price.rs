@@ -10,6 +10,8 @@ use crate::{Error, Result};
 
 /// A family of schedules is left once its cost has risen this far above its least.
 const WORSE: f64 = 1.15;
+/// Or this far above the best of any family.
+const HOPELESS: f64 = 2.5;
 
 /// A cone with its best schedule.
 #[derive(Debug)]
@@ -66,20 +68,28 @@ impl<'a> Pricer<'a> {
         let (cone, machine) = (Arc::new(cone), self.machine);
         let drafts = Drafts::new(&cone, machine);
         let mut best: Option<(f64, Schedule, Kernel, KernelFeatures)> = None;
-        for family in drafts.menu(machine) {
-            let mut least = f64::INFINITY;
-            for schedule in family {
-                let Some(kernel) = drafts.kernel(&schedule, machine) else { continue };
+        let attempt =
+            |schedule: Schedule, best: &mut Option<(f64, Schedule, Kernel, KernelFeatures)>| -> Result<Option<f64>> {
+                let Some(kernel) = drafts.kernel(&schedule, machine) else { return Ok(None) };
                 let features = KernelFeatures::of(&kernel, machine);
                 let cost = checked_cost(self.rented.unwrap_or(self.model), &kernel, &features, &machine.target)?;
                 if best.as_ref().is_none_or(|best| cost < best.0) {
-                    best = Some((cost, schedule, kernel, features));
+                    *best = Some((cost, schedule, kernel, features));
                 }
+                Ok(Some(cost))
+            };
+        for family in drafts.menu(machine) {
+            let mut least = f64::INFINITY;
+            for schedule in family {
+                let Some(cost) = attempt(schedule, &mut best)? else { continue };
                 least = least.min(cost);
-                if cost > least * WORSE {
+                if cost > least * WORSE || best.as_ref().is_some_and(|best| cost > best.0 * HOPELESS) {
                     break;
                 }
             }
+        }
+        for schedule in best.as_ref().map_or(Vec::new(), |best| drafts.redrafted(&best.1)) {
+            attempt(schedule, &mut best)?;
         }
         let mut priced = None;
         if let Some((charged, schedule, kernel, features)) = best {
