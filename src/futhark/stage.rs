@@ -77,7 +77,9 @@ impl Stages<'_> {
     }
 
     fn store(&mut self, array: &str, address: &Index, value: &str) {
-        self.out.line(format!("let {array} = {}({array} with [{}] = {value})", self.attribute, code::index(address)));
+        // Under `#[unsafe]`, the value's assertions would be dropped along with the bounds check.
+        self.out.line(format!("let value = {value}"));
+        self.out.line(format!("let {array} = {}({array} with [{}] = value)", self.attribute, code::index(address)));
     }
 
     fn bind(&mut self, body: &Body<'_>, wanted: impl Fn(InstrId) -> bool) {
