@@ -14,12 +14,16 @@ pub(super) const ITEM: Var = Var::Item(u32::MAX);
 pub(super) struct Code {
     pub text: String,
     depth: usize,
+    /// Whether the last line opened an expression, so that no `let` is waiting for its `in`.
+    opened: bool,
 }
 
 impl Code {
+    /// Writes `line`, less a leading `in` that would follow no `let`.
     pub fn line(&mut self, line: impl AsRef<str>) {
+        let (line, opened) = (line.as_ref(), std::mem::take(&mut self.opened));
         self.text.extend(std::iter::repeat_n("  ", self.depth));
-        self.text.push_str(line.as_ref());
+        self.text.push_str(line.strip_prefix("in ").filter(|_| opened).unwrap_or(line));
         self.text.push('\n');
     }
 
@@ -27,11 +31,13 @@ impl Code {
     pub fn open(&mut self, line: impl AsRef<str>) {
         self.line(line);
         self.depth += 1;
+        self.opened = true;
     }
 
     /// Ends `levels` of indentation, and appends `closing` to the last line.
     pub fn close(&mut self, levels: usize, closing: &str) {
         self.depth -= levels;
+        self.opened = false;
         self.text.pop();
         self.text.push_str(closing);
         self.text.push('\n');
