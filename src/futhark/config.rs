@@ -53,7 +53,8 @@ pub struct FutharkExtConfig {
     pub target_version: FutharkVersion,
     /// Keeps Futhark's checks where bounds are proven. An index read from data is checked either way.
     pub emit_safety_checks: bool,
-    /// Kernels of at most this many scalar operations in all are inlined; the rest are `#[noinline]`.
+    /// Kernels of at most this many scalar operations in all are inlined; the rest are `#[noinline]`,
+    /// except in a loop those that read a carried buffer or write in another buffer's memory.
     pub inline_threshold: usize,
     /// The shortest axis that gets the lane-split or register-tiled form.
     pub vectorize_threshold: usize,

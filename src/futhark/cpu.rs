@@ -68,7 +68,7 @@ impl Writer<'_> {
             }
             let name = format!("pass{}", self.library.passes.len());
             let mut pass = Code::default();
-            pass.line("#[noinline]");
+            pass.line(if self.signature.must_inline { "#[inline]" } else { "#[noinline]" });
             pass.open(format!("def {name} {parameters}() : *{} = {}", declared(stage.target), self.whole).trim_end());
             Writer { out: &mut pass, library: self.library, ..*self }.pass(stage, number, parallel);
             pass.line(format!("in r{number}\n"));

@@ -5,7 +5,7 @@ use indexmap::IndexSet;
 use super::code::{self, Code, tuple};
 use super::{Destination, FutharkExtConfig, Signature, scalar};
 use crate::ir::{AliasForm, TensorType};
-use crate::plan::{BlockId, BufferId, Carried, Launch, Plan, Step, Terminator};
+use crate::plan::{BlockId, BufferId, BufferRole, Carried, Launch, Plan, Step, Terminator};
 
 pub(super) struct Writer<'a> {
     pub out: Code,
@@ -13,6 +13,8 @@ pub(super) struct Writer<'a> {
     pub config: &'a FutharkExtConfig,
     /// The kernel functions that are called, in order.
     pub signatures: IndexSet<Signature>,
+    /// How many loops are open.
+    pub loops: usize,
 }
 
 fn type_of(ty: &TensorType) -> String {
@@ -32,6 +34,10 @@ impl Writer<'_> {
         let plan = self.plan;
         let inputs = plan.inputs.len();
         let parameters: Vec<BufferId> = (inputs..inputs + plan.weights.len()).chain(0..inputs).map(BufferId).collect();
+        let carries_several = |end: &Terminator| matches!(end, Terminator::Loop { carried, .. } if carried.len() > 1);
+        if plan.fabric.blocks.iter().any(|block| carries_several(&block.terminator)) {
+            self.out.line("def owned [n] 't (array: *[n]t) : *[n]t = array\n");
+        }
         self.out.open("entry main");
         for &buffer in &parameters {
             let unique = plan.inputs.get(buffer.0).is_some_and(|input| input.donated && input.ty.rank() > 0);
@@ -99,8 +105,14 @@ impl Writer<'_> {
                 }
                 Terminator::Loop { counter, count, condition, carried, body, exit } => {
                     let of = |pick: fn(&Carried) -> BufferId| self.names(carried.iter().map(pick));
-                    let (result, current, initial) =
-                        (of(|each| each.result), of(|each| each.current), of(|each| each.initial));
+                    let (result, initial) = (of(|each| each.result), of(|each| each.initial));
+                    // Futhark takes a loop's results to alias each other unless its body consumes every
+                    // parameter, and loses the sizes of parameters that trade places unless they are stated.
+                    let several = carried.len() > 1;
+                    let current = tuple(carried.iter().map(|each| {
+                        let (name, own) = (self.name(each.current), self.plan.buffer(each.current));
+                        if several { format!("{name}: *[{}]{}", own.kind.elements, own.dtype) } else { name }
+                    }));
                     let (trip, count) =
                         (format!("trip{}", counter.0), count.map(|count| format!("{}[0]", self.name(count))));
                     self.out.line(format!("let {trip}s = {}", count.unwrap_or_else(|| "i64.highest".into())));
@@ -109,7 +121,12 @@ impl Writer<'_> {
                         None => format!("let {result} = loop {current} = {initial} for {trip} < {trip}s do"),
                     });
                     self.out.line(format!("let {} = [{trip}]", self.name(*counter)));
+                    for each in carried.iter().filter(|_| several) {
+                        self.out.line(format!("let {0} = owned {0}", self.name(each.current)));
+                    }
+                    self.loops += 1;
                     self.body(*body, carried.iter().map(|each| each.next), condition.map(|_| format!("{trip} + 1")));
+                    self.loops -= 1;
                     *exit
                 }
             };
@@ -120,10 +137,8 @@ impl Writer<'_> {
     fn body(&mut self, block: BlockId, buffers: impl IntoIterator<Item = BufferId>, first: Option<String>) {
         self.blocks(block);
         let yielded = self.names(buffers);
-        self.out.line(format!(
-            "let yielded = {} in yielded",
-            first.map_or(yielded.clone(), |first| format!("({first}, {yielded})"))
-        ));
+        // The tuple gets no name, which would make its parts alias each other.
+        self.out.line(format!("in {}", first.map_or(yielded.clone(), |first| format!("({first}, {yielded})"))));
         self.out.close(1, "");
     }
 
@@ -172,7 +187,14 @@ impl Writer<'_> {
         if self.config.emit_comments {
             self.describe(launch);
         }
-        let signature = Signature { kernel: launch.kernel, destinations };
+        let source = |&buffer: &BufferId| {
+            plan.alias(buffer).filter(|alias| alias.form == AliasForm::Window).map(|alias| alias.donor)
+        };
+        let mut read = launch.reads.iter().flat_map(|&read| std::iter::successors(Some(read), source));
+        let consumes = destinations.iter().any(|destination| *destination != Destination::Fresh);
+        let in_loop =
+            self.loops > 0 && (consumes || read.any(|read| plan.buffer(read).kind.role == BufferRole::Carried));
+        let signature = Signature { kernel: launch.kernel, destinations, must_inline: in_loop };
         let number = self.signatures.insert_full(signature).0;
         let function = self.signatures[number].name(number, plan, self.config);
         let arguments: String = arguments.into_iter().map(|buffer| format!(" {}", self.name(buffer))).collect();

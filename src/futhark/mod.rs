@@ -54,6 +54,10 @@ impl Destination {
 struct Signature {
     kernel: usize,
     destinations: Vec<Destination>,
+    /// Whether it runs in a loop, and reads a carried buffer or consumes an argument. Futhark copies a
+    /// loop parameter for every call. It also moves an argument's allocation out of the loop even when
+    /// the call returns that memory to be carried, and then gives wrong answers.
+    must_inline: bool,
 }
 
 impl Signature {
@@ -105,7 +109,7 @@ impl Library {
 
 /// The Futhark program that runs `plan`.
 pub(crate) fn emit(plan: &Plan, config: &FutharkExtConfig) -> String {
-    let mut entry = entry::Writer { out: Code::default(), plan, config, signatures: Default::default() };
+    let mut entry = entry::Writer { out: Code::default(), plan, config, signatures: Default::default(), loops: 0 };
     entry.main();
     let mut library = Library {
         vectorize: !plan.target.backend.is_gpu(),
@@ -173,7 +177,8 @@ fn function(
         (false, true) => ("", UNSAFE),
         (false, false) => (UNSAFE, ""),
     };
-    out.line(if operations(kernel) <= config.inline_threshold { "#[inline]" } else { "#[noinline]" });
+    let inline = signature.must_inline || operations(kernel) <= config.inline_threshold;
+    out.line(if inline { "#[inline]" } else { "#[noinline]" });
     out.open(
         format!("def {name}{} : {} = {whole}", if parameters.is_empty() { " ()" } else { &parameters }, tuple(types))
             .trim_end(),
