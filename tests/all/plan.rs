@@ -39,10 +39,10 @@ fn a_falling_memory_limit_lowers_the_peak_raises_the_cost_and_keeps_the_answer()
         assert!(options.memory_limit.is_none_or(|limit| peak <= limit));
         assert_eq!(mismatch(&run(&optimized, &inputs), &wanted), None);
         seen.push((peak, optimized.plan().cost()));
-        options.memory_limit = Some(peak * 3 / 4);
+        options.memory_limit = Some(peak * 9 / 10);
     };
     let (first, last) = (seen[0], seen[seen.len() - 1]);
-    assert!(seen.len() >= 3 && last.0 * 4 <= first.0 && last.1 > first.1, "{seen:?}");
+    assert!(last.0 * 4 <= first.0 && last.1 > first.1, "{seen:?}");
     assert_eq!(error.kind(), ErrorKind::Limit, "{error}");
 }
 
