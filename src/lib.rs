@@ -45,3 +45,8 @@ pub use kernel::{Backend, Target};
 pub use options::{Observer, Options, Phase, Progress};
 pub use pipeline::{Optimized, Saturated, optimize};
 pub use select::Strategy;
+
+/// Runs the examples of the library's manual page.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryPage;

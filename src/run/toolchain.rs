@@ -139,7 +139,9 @@ fn run_tool(command: &mut Command, name: &str) -> Result<String> {
 
 fn message(output: &Output) -> String {
     let text = String::from_utf8_lossy(&output.stderr) + String::from_utf8_lossy(&output.stdout);
-    let mut lines: Vec<&str> = text.trim().lines().collect();
+    // Futhark prints its warnings before an error even when told not to.
+    let paragraphs = text.trim().split_inclusive("\n\n").filter(|paragraph| !paragraph.starts_with("Warning at "));
+    let mut lines: Vec<&str> = paragraphs.flat_map(str::lines).collect();
     if lines.len() > MESSAGE_LINES {
         lines.splice(MESSAGE_LINES / 2..lines.len() - MESSAGE_LINES / 2, ["…"]);
     }
