@@ -17,6 +17,8 @@ const ITEM_SETUP: f64 = 300.0;
 const LANE_TOTAL: f64 = 70.0;
 /// The share of a register tile's cached operands that it waits for; the rest arrives while it computes.
 const NOT_PREFETCHED: f64 = 0.3;
+/// How much slower a register tile runs when its scalars are far apart.
+const SPARSE_SCALARS: f64 = 1.06;
 const CACHE_LINE: f64 = 64.0;
 
 /// What a kernel does, summed over its work items. A ragged item counts as a whole one.
@@ -100,7 +102,7 @@ impl KernelFeatures {
         let extents = kernel.loop_extents(stage);
         let points: f64 = extents.iter().map(|&extent| extent as f64).product();
         let width = machine.lanes(DType::F32) as f64;
-        if let (&Work::Contract { vectors, rows, columns, .. }, Some(lane)) = (&stage.work, stage.lane) {
+        if let (&Work::Contract { scalars, vectors, rows, columns }, Some(lane)) = (&stage.work, stage.lane) {
             let is_row =
                 |&axis: &usize| !stage.body[vectors].indices().iter().any(|index| index.uses(Var::Loop(axis as u32)));
             let height: usize = (0..target.region.len()).filter(is_row).map(|axis| extents[axis]).product();
@@ -109,7 +111,13 @@ impl KernelFeatures {
             let tiles = batches * (height.div_ceil(rows) * extents[lane].div_ceil(columns)) as f64;
             let across = columns / machine.lanes(target.ty.dtype);
             self.flops += 2.0 * points;
-            self.tile_ops += tiles * depth * step_time(rows, across) * width;
+            // Scalars a cache line apart on every step use little of what they bring in.
+            let line = (CACHE_LINE as usize / target.ty.dtype.size()) as i64;
+            let address =
+                stage.loads().nth(scalars).map(|(array, at)| kernel.arrays[array].address(at)).unwrap_or_default();
+            let near = |fold: usize| address.stride(Var::Loop(fold as u32)).is_some_and(|step| step.abs() < line);
+            let dense = (target.region.len()..extents.len()).rev().max_by_key(|&fold| extents[fold]).is_none_or(near);
+            self.tile_ops += tiles * depth * step_time(rows, across) * width * if dense { 1.0 } else { SPARSE_SCALARS };
             self.vector_ops += tiles * (4 * rows * across) as f64 * width;
             self.scalar_ops += tiles * (LOOP_SETUP * (4 + rows) as f64);
             return;
@@ -150,12 +158,14 @@ impl KernelFeatures {
             }
             Some(-1..=1) => (0.0, 0.0),
             Some(2..=4) => (4.0, 0.0),
-            Some(_) => (0.0, 2.5),
-            None => (0.0, 2.0 + 3.0 * address.complexity() as f64),
+            Some(_) => (0.0, 4.0),
+            None => (0.0, 4.0 + 3.0 * address.complexity() as f64),
         };
         let (mut lanes, mut singly) = access(&run.store);
         let (mut hoisted, mut vectorizes, width) = (0.0, true, machine.lanes(DType::F32));
         lanes += extra;
+        // The indices of a body mostly share their divisions.
+        hoisted += 3.0 * run.body.iter().flat_map(Instr::indices).map(Index::complexity).max().unwrap_or(0) as f64;
         for (number, instr) in run.body.iter().enumerate() {
             let operand = instr.operands().first().map_or(dtypes[number], |&operand| dtypes[operand]);
             let weight = match instr {
@@ -163,13 +173,11 @@ impl KernelFeatures {
                 Instr::Unary(op, _) => unary_weight(*op),
                 Instr::Binary(op, ..) => binary_weight(*op),
                 Instr::Check { .. } | Instr::Inside { .. } => 3.0,
+                Instr::Load { .. } if operand.size() < 4 => 3.0,
                 _ => 1.0,
             };
             if !varies[number] {
-                hoisted += weight
-                    + instr.indices().iter().map(|index| index.terms.len() + 3 * index.complexity()).sum::<usize>()
-                        as f64
-                        / 2.0;
+                hoisted += weight;
                 continue;
             }
             lanes += weight * (operand.size().max(4) / 4) as f64;
@@ -235,6 +243,10 @@ impl KernelFeatures {
             let tiled = |stage: &Stage| {
                 matches!(stage.work, Work::Contract { .. }) && stage.loads().any(|load| load.0 == number)
             };
+            // What consecutive items do not share has left the cache by the time it is read again.
+            let last = Var::Item(kernel.grid.len().saturating_sub(1) as u32);
+            let warm =
+                if at.iter().flat_map(|at| at.iter()).any(|index| index.uses(last)) && shared { cold } else { warm };
             self.traffic[warm] +=
                 (each * self.items - first) * if stages.iter().any(tiled) { NOT_PREFETCHED } else { 1.0 };
         }

@@ -55,7 +55,7 @@ impl Default for Roofline {
             vector_op: 0.011,
             scalar_op: 0.14,
             byte: [0.012, 0.028, 0.06],
-            local_byte: 0.25,
+            local_byte: 0.12,
             overlap: 0.3,
         }
     }

@@ -306,8 +306,9 @@ impl Index {
                 _ => sum.add_term(atom, *scale),
             }
         }
-        // The rewritten form has looser bounds, so it must be simpler by more than a tie.
-        if sum.complexity() + 1 < self.complexity() { sum } else { self }
+        // Quotients that merge without cancelling would loosen the bounds that later divisions need.
+        let (ours, theirs) = (self.bounds(), sum.bounds());
+        if sum.complexity() < self.complexity() && ours.0 <= theirs.0 && theirs.1 <= ours.1 { sum } else { self }
     }
 }
 

@@ -133,8 +133,12 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
     } else {
         1.5 * width as f64
     };
-    // A result whose lanes needed a transposed operand usually has to be transposed back.
-    let turning = if contiguous { 0.0 } else { 0.1 };
+    // A result whose lanes needed a transposed operand usually has to be transposed back, and one
+    // whose scalars come from panels reads them a cache line apart.
+    let in_panels = stage.loads().nth(scalars).is_some_and(|(array, at)| {
+        at.len() > 1 && !at[at.len() - 1].is_affine() && kernel.arrays[array].ty.shape.last() == Some(&(2 * width))
+    });
+    let turning = 0.1 * f64::from(u8::from(!contiguous) + u8::from(in_panels));
     let cost = (time(rows) / (columns / width) as f64 * waste + packing) / height as f64 + turning;
     Some(Form { lane, scalars, vectors, rows, columns, pack, cost })
 }

@@ -11,7 +11,7 @@ use super::lang::{Head, Node, Type};
 use super::rewrite::{Refusal, Variable};
 use super::term::{Bindings, Term};
 use super::value::Val;
-use crate::ir::{BinaryOp, Op, TensorType, UnaryOp};
+use crate::ir::{BinaryOp, Op, Scalar, TensorType, UnaryOp};
 
 #[derive(Default)]
 pub(crate) struct Built {
@@ -44,6 +44,13 @@ impl Instantiation<'_> {
                 return Ok(self.built.ast.add(ENodeOrVar::Var(var)));
             }
             Val::Literal(value, shape) => literal(value, shape.to_vec()),
+            Val::Table(values, map) => {
+                let flat = self.table(&values)?;
+                if map.is_identity(&[values.len()]) {
+                    return Ok(flat);
+                }
+                Node::new(Head::View, [self.add(Node::Attr(Attr::Map(map)))?, flat])
+            }
             Val::Number(number) if sort == Sort::Tensor => {
                 let untyped = format_args!("nothing gives {number} a type; write `(like {number} ?x)`");
                 let ty = wanted.ok_or_else(|| Refusal::IllTyped(untyped.to_string()))?;
@@ -56,6 +63,16 @@ impl Instantiation<'_> {
             }
         };
         self.add(node)
+    }
+
+    /// Appends `values` as literals joined along one axis.
+    fn table(&mut self, values: &[Scalar]) -> Result<Id, Refusal<'static>> {
+        if values.iter().all(|value| *value == values[0]) {
+            return self.add(Node::Leaf(Op::Literal(values[0], vec![values.len()]).into()));
+        }
+        let (front, back) = values.split_at(values.len() / 2);
+        let children = [self.add(Node::Attr(Attr::Axis(0)))?, self.table(front)?, self.table(back)?];
+        self.add(Node::new(Head::Concat, children))
     }
 
     /// The type of a tensor or buffer appended earlier.

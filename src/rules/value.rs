@@ -91,6 +91,8 @@ pub(crate) enum Val {
     Class(Id),
     /// A tensor of one value that need not be in the e-graph yet.
     Literal(Scalar, Arc<Vec<usize>>),
+    /// A view of a few values that need not be in the e-graph yet.
+    Table(Arc<[Scalar]>, Arc<IndexMap>),
     Truth(bool),
     Number(Number),
     Product(Arc<Product>),

@@ -238,7 +238,12 @@ impl Walk<'_> {
         }
         let wanted =
             self.layouts == Layouts::Packed && side == 1 && graph.space.classes[class.0].ty.elements() >= MIN_PACKED;
-        (wanted && !self.cut.inside.contains(&base)).then(|| self.operand(class, Operand::Stored(stored)))?
+        // A few panels side by side are read about as well where they lie.
+        let (ty, layout) = (&graph.space.classes[class.0].ty, graph.space.buffers[stored.0].layout.as_ref());
+        let narrow = layout?
+            .panels
+            .is_some_and(|(axis, width)| base == class && axis + 1 == ty.rank() && ty.shape[axis] <= 4 * width);
+        (wanted && !narrow && !self.cut.inside.contains(&base)).then(|| self.operand(class, Operand::Stored(stored)))?
     }
 
     fn load(&mut self, class: ClassId) -> Option<usize> {

@@ -13,7 +13,7 @@ use crate::kernel::body::{binary_weight, unary_weight};
 use crate::saturate::{ClassId, Recipe, Space};
 
 /// Solver steps for the least-work term. It only seeds candidates, so it need not be optimal.
-const TERM_WORK: u64 = 200_000;
+const TERM_WORK: u64 = 3_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Term {

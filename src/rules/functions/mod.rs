@@ -9,6 +9,7 @@ mod maps;
 mod products;
 mod storage;
 mod tensors;
+mod winograd;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -58,6 +59,7 @@ impl Functions {
         contractions::define(&mut all);
         products::define(&mut all);
         storage::define(&mut all);
+        winograd::define(&mut all);
         all
     }
 
