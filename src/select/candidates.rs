@@ -179,7 +179,7 @@ impl Enumerator<'_, '_> {
             let priced = graph.cone(cut, Layouts::RowMajor).map(|(cone, ..)| self.pricer.price(cone)).transpose()?;
             Ok(priced.flatten().map_or(f64::INFINITY, |priced| priced.cost))
         };
-        // A run of light steps is judged whole, and step by step only if it loses.
+        // A run of light steps is judged whole, and step by step only if it loses. Its narrowest cut stays.
         let mut keep = vec![thorough; steps.len()];
         let mut start = 0;
         for end in 0..steps.len() {
@@ -187,6 +187,10 @@ impl Enumerator<'_, '_> {
                 continue;
             }
             keep[end] = true;
+            let loaded = |&step: &usize| {
+                steps[step].cut.frontier.iter().map(|class| graph.space.classes[class.0].ty.bytes()).sum::<usize>()
+            };
+            keep[(start..=end).rev().min_by_key(loaded).unwrap_or(end)] = true;
             let mut apart = if start < end { cost(&steps[start].cut)? } else { f64::INFINITY };
             for class in steps[start + 1..=end].iter().filter_map(|step| step.absorbed) {
                 apart += graph.row_major(class).map_or(Ok(0.0), |stored| cost(&seams.first(stored, None)))?;
