@@ -15,6 +15,9 @@ use crate::{Error, Result};
 /// The most recipes of a buffer's value that are tried beside those of the terms.
 const MAX_OTHER_RECIPES: usize = 4;
 
+/// A cut is not offered if it loads this many times the bytes of one with the same contractions.
+const MAX_WIDENING: usize = 3;
+
 /// One kernel that could fill one or more buffers.
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
@@ -190,7 +193,8 @@ impl Enumerator<'_, '_> {
             let loaded = |&step: &usize| {
                 steps[step].cut.frontier.iter().map(|class| graph.space.classes[class.0].ty.bytes()).sum::<usize>()
             };
-            keep[(start..=end).rev().min_by_key(loaded).unwrap_or(end)] = true;
+            let narrowest = (start..=end).min_by_key(loaded).unwrap_or(end);
+            keep[narrowest] = true;
             let mut apart = if start < end { cost(&steps[start].cut)? } else { f64::INFINITY };
             for class in steps[start + 1..=end].iter().filter_map(|step| step.absorbed) {
                 apart += graph.row_major(class).map_or(Ok(0.0), |stored| cost(&seams.first(stored, None)))?;
@@ -198,6 +202,10 @@ impl Enumerator<'_, '_> {
             if start < end && cost(&steps[end].cut)? >= 0.9 * apart {
                 (start..end).step_by((end - start).div_ceil(4)).for_each(|step| keep[step] = true);
             }
+            let widest = MAX_WIDENING * loaded(&narrowest).max(1);
+            (start..=end)
+                .filter(|step| *step + 1 < steps.len() && !thorough && loaded(step) > widest)
+                .for_each(|step| keep[step] = false);
             start = end + 1;
         }
         Ok(steps.into_iter().zip(keep).filter_map(|(step, keep)| keep.then_some(step.cut)).collect())
