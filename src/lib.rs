@@ -43,7 +43,7 @@ pub use ir::{
 };
 pub use kernel::{Backend, Target};
 pub use options::{Observer, Options, Phase, Progress};
-pub use pipeline::{Optimized, Saturated, optimize};
+pub use pipeline::{Optimized, Saturated, explain, optimize};
 pub use select::Strategy;
 
 /// Runs the examples of the library's manual page.

@@ -6,6 +6,7 @@
 mod args;
 mod completions;
 mod console;
+mod explain;
 mod extract;
 mod optimize;
 mod print;
@@ -29,6 +30,7 @@ struct Cli {
 enum Command {
     Optimize(optimize::Args),
     Run(run::Args),
+    Explain(explain::Args),
     Print(print::Args),
     Rules(rules::Args),
     Extract(extract::Args),
@@ -39,6 +41,7 @@ pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Optimize(args) => optimize::run(&args),
         Command::Run(args) => run::run(&args),
+        Command::Explain(args) => explain::run(&args),
         Command::Print(args) => print::run(&args),
         Command::Rules(args) => rules::run(&args),
         Command::Extract(args) => extract::run(&args),

@@ -34,6 +34,19 @@ pub(crate) struct Cone {
 }
 
 impl Cone {
+    /// Which nodes computing `roots` takes, leaving out each for which `stop` holds and what only those need.
+    pub fn needed(&self, roots: &[usize], stop: impl Fn(usize) -> bool) -> Vec<bool> {
+        let mut needed = vec![false; self.nodes.len()];
+        roots.iter().for_each(|&root| needed[root] = true);
+        for node in (0..self.nodes.len()).rev() {
+            needed[node] = needed[node] && !stop(node);
+            if needed[node] {
+                self.nodes[node].args.iter().for_each(|&arg| needed[arg] = true);
+            }
+        }
+        needed
+    }
+
     /// The operations, less the loads.
     pub fn ops(&self) -> impl Iterator<Item = &Op> {
         self.nodes.iter().filter_map(|node| if let ConeOp::Compute(op) = &node.op { Some(op) } else { None })

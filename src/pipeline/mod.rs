@@ -1,5 +1,6 @@
 //! The optimizer: saturate, select, plan, emit.
 
+mod explain;
 mod menu;
 mod optimized;
 mod search;
@@ -10,6 +11,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
+pub use explain::explain;
 pub(crate) use menu::Menu;
 pub use optimized::Optimized;
 pub(crate) use search::Attempt;

@@ -1,5 +1,6 @@
 //! What an optimization achieved, as `report.json` holds it.
 
+pub mod explain;
 pub(crate) mod html;
 pub(crate) mod text;
 

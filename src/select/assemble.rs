@@ -126,8 +126,13 @@ impl Assembler<'_, '_> {
         };
         let mut ty = space.classes[class.0].ty.clone();
         ty.shape = layout.map_or(ty.shape.clone(), |layout| layout.stored_shape(&ty.shape));
-        let mut global =
-            Global { name: self.name(class, layout), ty, origin: Origin::Computed, pinned: false, aliases: Vec::new() };
+        let mut global = Global {
+            name: self.region.name(self.program, class, layout),
+            ty,
+            origin: Origin::Computed,
+            pinned: false,
+            aliases: Vec::new(),
+        };
         match operand {
             Operand::Input(number) => global.origin = Origin::Slot(self.source.inputs[*number]),
             Operand::Static(..) => {
@@ -147,13 +152,21 @@ impl Assembler<'_, '_> {
         }
         global
     }
+}
+
+impl Prepared {
+    /// The name that `stored` has in any plan that stores it.
+    pub fn buffer_name(&self, program: &Program, stored: StoredId) -> String {
+        let buffer = &self.space.buffers[stored.0];
+        self.name(program, buffer.value, buffer.layout.as_ref())
+    }
 
     /// What the source calls the class, or else its operation.
-    fn name(&self, class: ClassId, layout: Option<&Layout>) -> String {
-        let named = self.region.values[class.0].iter().find_map(|value| self.program.names.get(value));
+    fn name(&self, program: &Program, class: ClassId, layout: Option<&Layout>) -> String {
+        let named = self.values[class.0].iter().find_map(|value| program.names.get(value));
         let name = named
             .cloned()
-            .unwrap_or_else(|| format!("{}_{}", self.region.graph(0).op(class).map_or("load", Op::name), class.0));
+            .unwrap_or_else(|| format!("{}_{}", self.graph(0).op(class).map_or("load", Op::name), class.0));
         match layout {
             Some(Layout { panels: Some(_), .. }) => format!("{name}.packed"),
             Some(_) => format!("{name}.reordered"),

@@ -16,6 +16,7 @@ mod statics;
 mod term;
 mod usage;
 mod variants;
+mod without;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -27,6 +28,7 @@ pub(crate) use solve::{Picks, Selection};
 use statics::Statics;
 use term::Term;
 pub(crate) use variants::schedules;
+pub(crate) use without::Without;
 
 use crate::error::bail;
 use crate::ir::regions::Region;
@@ -92,6 +94,11 @@ impl Prepared {
         let mut terms = vec![Term::written(&space, &statics, &roots)];
         terms.extend(Term::leanest(&space, &statics, &roots).filter(|leanest| !leanest.same_as(&terms[0])));
         Ok(Self { space, statics, terms, outputs, is_output, inputs, values })
+    }
+
+    /// The values of the program that `class` computes.
+    pub fn values(&self, class: ClassId) -> &[Value] {
+        &self.values[class.0]
     }
 
     fn graph(&self, term: usize) -> cut::Graph<'_> {
