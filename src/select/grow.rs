@@ -100,7 +100,7 @@ impl Seams<'_> {
     }
 
     /// Cuts beyond `cut` that compute shared values again: one value, and as many as allowed. Unless
-    /// `thorough`, no fold is repeated.
+    /// `thorough`, no fold is repeated, and no more buffers are loaded than before.
     pub fn recomputing(&self, cut: &Cut, thorough: bool) -> Vec<Cut> {
         let allowed = |cut: &Cut, class: ClassId| {
             !self.is_output[class.0]
@@ -117,6 +117,7 @@ impl Seams<'_> {
             cuts.truncate(if thorough { MAX_RECOMPUTED } else { 1 });
             cuts.push(larger);
         }
+        cuts.retain(|larger| thorough || larger.frontier.len() <= cut.frontier.len());
         cuts
     }
 
@@ -129,7 +130,7 @@ impl Seams<'_> {
         while joint.results.len() < MAX_RESULTS {
             let storable = |class: ClassId| shape(class) == own && graph.row_major(class).is_some();
             let cheap =
-                |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut).max(1);
+                |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut);
             let Some(class) =
                 self.latest(&joint, |class| (self.is_private(&joint, class) || storable(class)) && cheap(class))
             else {

@@ -5,3 +5,4 @@ mod explain;
 mod plan;
 mod property;
 mod text;
+mod optimizer;
