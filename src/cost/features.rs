@@ -19,6 +19,9 @@ const LANE_TOTAL: f64 = 70.0;
 const NOT_PREFETCHED: f64 = 0.3;
 /// How much slower a register tile runs when its scalars are far apart.
 const SPARSE_SCALARS: f64 = 1.06;
+/// Clang vectorizes a loop only if this many run-time checks show that its store overlaps no load.
+/// Loads a constant apart share one.
+const MAX_STREAMS: usize = 8;
 const CACHE_LINE: f64 = 64.0;
 
 /// What a kernel does, summed over its work items. A ragged item counts as a whole one.
@@ -191,6 +194,18 @@ impl KernelFeatures {
             self.scalar_ops += entries * (hoisted + extra);
             return;
         }
+        let mut streams: Vec<_> = run
+            .body
+            .iter()
+            .zip(&varies)
+            .filter_map(|(instr, &varies)| match instr {
+                Instr::Load { array, at } if varies => Some((*array, &at[0].terms)),
+                _ => None,
+            })
+            .collect();
+        streams.sort_unstable();
+        streams.dedup();
+        vectorizes &= streams.len() <= MAX_STREAMS;
         let rest = if vectorizes { extent % (width / 2).max(1) } else { extent };
         let vectorized = (extent - rest).next_multiple_of(width) as f64;
         self.vector_ops += entries * vectorized * lanes;

@@ -22,6 +22,8 @@ pub(super) struct Tile {
     columns: usize,
     /// The number of summed loops.
     depth: usize,
+    /// Whether it adds to the target, because more summed loops run outside.
+    adds: bool,
 }
 
 /// A summed loop, and how far it steps in the operand of scalars and in that of vectors.
@@ -30,7 +32,7 @@ struct Sum {
     steps: [i64; 2],
 }
 
-/// Writes the loops that add `scalars × vectors` to `array`, tile by tile.
+/// Writes the loops that sum `scalars × vectors` into `array`, tile by tile.
 pub(super) fn contract(
     stages: &mut Stages<'_>,
     array: &str,
@@ -56,7 +58,7 @@ pub(super) fn contract(
     // An axis of one element is a batch: where it is clipped, nothing may be read.
     let (batches, heights): (Vec<&Loop>, Vec<&Loop>) =
         nest.axes.iter().partition(|axis| b.uses(axis.var) || axis.extent == 1);
-    let tile = Tile { dtype, rows, columns, depth: sums.len() };
+    let tile = Tile { dtype, rows, columns, depth: sums.len(), adds: !outside.is_empty() };
     stages.library.tiles.insert(tile);
 
     let depth = stages.enter(array, batches.into_iter().chain(&outside));
@@ -118,12 +120,19 @@ fn sums(folds: &[Loop], addresses: [&Index; 2]) -> Vec<Sum> {
 
 impl Tile {
     fn name(self) -> String {
-        format!("eggja_tile_{}_{}x{}_{}", self.dtype, self.rows, self.columns, self.depth)
+        format!(
+            "eggja_tile_{}_{}x{}_{}{}",
+            self.dtype,
+            self.rows,
+            self.columns,
+            self.depth,
+            if self.adds { "_add" } else { "" }
+        )
     }
 
-    /// The function that adds one tile to `c`, of which only the first `rows` rows exist.
+    /// The function that writes one tile to `c`, of which only the first `rows` rows exist.
     pub fn define(self, out: &mut Code, attribute: &str) {
-        let Self { dtype, rows, columns, depth } = self;
+        let Self { dtype, rows, columns, depth, adds } = self;
         let cells = || (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column)));
         let starts: String = (0..rows).map(|row| format!(" (a{row}: i64, c{row}: i64)")).collect();
         let sums: String =
@@ -143,18 +152,11 @@ impl Tile {
         // With a branch around each row, and its loads before its stores, clang vectorizes every row whole.
         for row in 0..rows {
             out.open(format!("let c = if rows <= {row} then c else"));
-            out.line(
-                (0..columns)
-                    .map(|column| format!("let s{column} = c[c{row} + {column}] + t{row}_{column}"))
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            );
-            out.line(
-                (0..columns)
-                    .map(|column| format!("let c[c{row} + {column}] = s{column}"))
-                    .collect::<Vec<_>>()
-                    .join(" "),
-            );
+            let each = |text: &dyn Fn(usize) -> String| (0..columns).map(text).collect::<Vec<_>>().join(" ");
+            if adds {
+                out.line(each(&|column| format!("let t{row}_{column} = c[c{row} + {column}] + t{row}_{column}")));
+            }
+            out.line(each(&|column| format!("let c[c{row} + {column}] = t{row}_{column}")));
             out.line("in c");
             out.close(1, "");
         }

@@ -7,12 +7,14 @@
 use rustc_hash::FxHashMap;
 
 use super::body::{binary_weight, unary_weight};
-use super::{Array, ArrayId, Cone, ConeOp, Instr, InstrId, Kernel, Role, Span, Stage, Work};
+use super::{Array, ArrayId, Cone, ConeNode, ConeOp, Instr, InstrId, Kernel, Role, Span, Stage, Work};
 use crate::ir::index::{Atom, Index, Var};
-use crate::ir::{BinaryOp, DType, Op, ReduceOp, Scalar, TensorType};
+use crate::ir::{BinaryOp, Contraction, DType, Op, ReduceOp, Scalar, TensorType};
 
 /// A reduction of at most this many elements is written out where it is used.
 const MAX_UNROLLED: usize = 9;
+/// The same for a contraction.
+const MAX_UNROLLED_PRODUCTS: usize = 25;
 /// A value read in more ways than this is stored, whatever it costs.
 const MAX_INLINE_READINGS: usize = 18;
 /// A cone that needs more readings of one value than this has no kernel.
@@ -88,9 +90,24 @@ pub(super) fn draft(cone: &Cone, tolerance: Option<f64>) -> Option<(Kernel, Vec<
     Some((Kernel { grid: Vec::new(), arrays: drafter.arrays, stages: stages.collect::<Option<_>>()? }, drafter.held))
 }
 
-/// Whether `op` needs a loop of its own.
-fn has_loop(op: &Op, operand: impl FnOnce() -> usize, result: usize) -> bool {
-    op.is_fold() && !(matches!(op, Op::Reduce(..)) && operand() / result.max(1) <= MAX_UNROLLED)
+/// The extents that a fold is written out over where it is used, if it is short enough for that.
+///
+/// A contraction is, only if one operand has no axis of its own, as in a depthwise convolution: then
+/// a register tile would reuse nothing.
+fn unrolled(cone: &Cone, node: &ConeNode) -> Option<Vec<usize>> {
+    let shape = |arg: usize| &cone.nodes[node.args[arg]].ty.shape;
+    let (folded, most): (Vec<usize>, _) = match &node.op {
+        ConeOp::Compute(Op::Reduce(_, axes)) => (axes.iter().map(|&axis| shape(0)[axis]).collect(), MAX_UNROLLED),
+        ConeOp::Compute(Op::Contract(spec)) => {
+            let extents = spec.extents(shape(0), shape(1)).ok()?;
+            let within =
+                |own: &[usize], other: &[usize]| own.iter().all(|label| extents[*label] == 1 || other.contains(label));
+            (within(&spec.left, &spec.right) || within(&spec.right, &spec.left)).then_some(())?;
+            (extents[spec.rank..].to_vec(), MAX_UNROLLED_PRODUCTS)
+        }
+        _ => return None,
+    };
+    (folded.iter().product::<usize>() <= most).then_some(folded)
 }
 
 /// What computing one element of each node would take, down to the loads and folds.
@@ -98,14 +115,14 @@ fn weights(cone: &Cone) -> Vec<f64> {
     let mut weights: Vec<f64> = Vec::with_capacity(cone.nodes.len());
     for node in &cone.nodes {
         let below: f64 = node.args.iter().map(|&arg| weights[arg]).sum();
-        let operand = || cone.nodes[node.args[0]].ty.elements();
+        let terms = unrolled(cone, node).map(|folded| folded.iter().product::<usize>() as f64);
         let weight = match &node.op {
             ConeOp::Compute(Op::Literal(..)) => 0.0,
-            ConeOp::Compute(op) if !has_loop(op, operand, node.ty.elements()) => match op {
+            ConeOp::Compute(op) if !op.is_fold() || terms.is_some() => match op {
                 Op::View(_) => below,
                 Op::Unary(op) => below + unary_weight(*op),
                 Op::Binary(op) => below + binary_weight(*op),
-                Op::Reduce(..) => (below + 1.0) * (operand() / node.ty.elements().max(1)) as f64,
+                Op::Reduce(..) | Op::Contract(_) => (below + 1.0) * terms.unwrap_or(1.0),
                 Op::Pad(_) | Op::Concat(_) | Op::Gather(_) => below + 4.0,
                 _ => below + 1.0,
             },
@@ -210,7 +227,7 @@ impl Drafter<'_> {
         if readings.is_empty() {
             return Some(());
         }
-        let looped = has_loop(op, || self.cone.nodes[own.args[0]].ty.elements(), own.ty.elements());
+        let looped = op.is_fold() && unrolled(self.cone, own).is_none();
         let movable = !matches!(op, Op::View(_));
         let needed = looped || (movable && readings.iter().any(|reading| reading.from_memory));
         let repeats =
@@ -252,10 +269,7 @@ impl Drafter<'_> {
             Op::Contract(spec) => {
                 let extents = spec.extents(operand, &cone.nodes[args[1]].ty.shape).ok()?;
                 let (stage, counters) = (self.stage(array, extents[spec.rank..].to_vec()), Index::loops(0, &extents));
-                let [a, b] = [(args[0], &spec.left), (args[1], &spec.right)].map(|(arg, labels)| {
-                    self.read(arg, stage, labels.iter().map(|&label| counters[label].clone()).collect(), tiled)
-                });
-                let product = self.push(stage, Instr::Binary(BinaryOp::Mul, a, b));
+                let product = self.product(node, spec, stage, &counters, tiled);
                 self.stages[stage].0.work = Work::Reduce(ReduceOp::Sum, product);
                 return Some(());
             }
@@ -319,18 +333,47 @@ impl Drafter<'_> {
                     false,
                 )));
             }
-            Op::Reduce(op, axes) => {
-                let folded: Vec<usize> = axes.iter().map(|&axis| shape(0)[axis]).collect();
+            Op::Reduce(..) | Op::Contract(_) => {
+                let folded = unrolled(cone, &cone.nodes[node])?;
                 let mut total = None;
                 for step in 0..folded.iter().product::<usize>() {
-                    let from = interleave(at, axes, Index::from(step as i64).unflatten(&folded));
-                    let next = self.read(args[0], stage, from, false);
-                    total = Some(total.map_or(next, |total| self.push(stage, Instr::Binary(op.binary(), total, next))));
+                    let (combine, next) = self.term(node, op, reading, Index::from(step as i64).unflatten(&folded))?;
+                    total = Some(total.map_or(next, |total| self.push(stage, Instr::Binary(combine, total, next))));
                 }
                 return total.map(Pending::Same);
             }
             _ => return None,
         }))
+    }
+
+    /// The term at `step` of an unrolled fold, and the operator that joins the terms.
+    fn term(&mut self, node: usize, op: &Op, reading: &Reading, step: Vec<Index>) -> Option<(BinaryOp, InstrId)> {
+        let (args, stage) = (&self.cone.nodes[node].args, reading.stage);
+        match op {
+            Op::Reduce(op, axes) => {
+                Some((op.binary(), self.read(args[0], stage, interleave(&reading.at, axes, step), false)))
+            }
+            Op::Contract(spec) => {
+                Some((BinaryOp::Add, self.product(node, spec, stage, &[&reading.at[..], &step].concat(), false)))
+            }
+            _ => None,
+        }
+    }
+
+    /// The product of a contraction's operands, with each label at its one of `counters`.
+    fn product(
+        &mut self,
+        node: usize,
+        spec: &Contraction,
+        stage: usize,
+        counters: &[Index],
+        from_memory: bool,
+    ) -> InstrId {
+        let args = &self.cone.nodes[node].args;
+        let [a, b] = [(args[0], &spec.left), (args[1], &spec.right)].map(|(arg, labels)| {
+            self.read(arg, stage, labels.iter().map(|&label| counters[label].clone()).collect(), from_memory)
+        });
+        self.push(stage, Instr::Binary(BinaryOp::Mul, a, b))
     }
 
     /// `node`, placed at `starts`, where `at` falls on it, and `otherwise` elsewhere. Both are

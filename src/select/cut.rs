@@ -221,15 +221,17 @@ impl Walk<'_> {
         Some(node)
     }
 
-    /// Loads an operand of a contraction in panels along one of its free axes, if that is on offer.
+    /// Loads an operand of a contraction in panels along one of its free axes, or a weight in any
+    /// other order, if that is on offer.
     fn packed(&mut self, class: ClassId, spec: &Contraction, side: usize) -> Option<usize> {
         let graph = self.graph;
         let (own, other) = if side == 0 { (&spec.left, &spec.right) } else { (&spec.right, &spec.left) };
+        let is_weight = graph.statics.folds(graph.space, class);
         let free = |layout: Option<&Layout>| {
-            layout.and_then(|layout| layout.panels).is_some_and(|(axis, _)| !other.contains(&own[axis]))
+            layout.is_some_and(|layout| layout.panels.map_or(is_weight, |(axis, _)| !other.contains(&own[axis])))
         };
         let stored = graph.buffer(class, free).filter(|_| graph.space.classes[class.0].constant.is_none())?;
-        if graph.statics.folds(graph.space, class) {
+        if is_weight {
             return self.operand(class, Operand::Static(class, graph.space.buffers[stored.0].layout.clone()));
         }
         let mut base = class;

@@ -129,8 +129,7 @@ impl Seams<'_> {
         let mut joint = cut.clone();
         while joint.results.len() < MAX_RESULTS {
             let storable = |class: ClassId| shape(class) == own && graph.row_major(class).is_some();
-            let cheap =
-                |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut);
+            let cheap = |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut);
             let Some(class) =
                 self.latest(&joint, |class| (self.is_private(&joint, class) || storable(class)) && cheap(class))
             else {

@@ -2,7 +2,7 @@
 
 mod cli;
 mod explain;
+mod optimizer;
 mod plan;
 mod property;
 mod text;
-mod optimizer;

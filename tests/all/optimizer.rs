@@ -58,10 +58,14 @@ fn folds_fuse_only_with_local_buffers() {
 
 #[test]
 fn a_matrix_chain_is_reassociated() {
-    let source = "(input x f32 [64 256]) (input a f32 [256 4]) (input b f32 [4 256]) (output y (matmul x (matmul a b)))";
+    let source =
+        "(input x f32 [64 256]) (input a f32 [256 4]) (input b f32 [4 256]) (output y (matmul x (matmul a b)))";
     let optimized = checked(source, |_| {});
     assert!(optimized.plan().buffers().iter().all(|buffer| buffer.kind.elements < 256 * 256));
-    assert!(optimized.plan().cost() < optimize(&parse(source), |options| options.strategy = Strategy::Heuristic).plan().cost() / 3.0);
+    assert!(
+        optimized.plan().cost()
+            < optimize(&parse(source), |options| options.strategy = Strategy::Heuristic).plan().cost() / 3.0
+    );
 }
 
 #[test]
@@ -78,7 +82,9 @@ fn search_never_costs_more_than_a_fixed_strategy() {
 
 /// Two reductions, along different axes, of one shared value.
 fn shared(value: &str) -> String {
-    format!("(input x f32 [700 600]) (let s {value}) (output rows (reduce sum [1] s)) (output columns (reduce max [0] s))")
+    format!(
+        "(input x f32 [700 600]) (let s {value}) (output rows (reduce sum [1] s)) (output columns (reduce max [0] s))"
+    )
 }
 
 #[test]
@@ -124,7 +130,8 @@ fn attention_never_stores_its_scores() {
 fn small_filters_take_winograds_form_at_odd_sizes_too() {
     let source = "(input x f32 [1 64 15 13]) (weight a f32 [64 64 1 1] (normal 1 :std 0.1)) (weight w f32 [64 64 3 3] (normal 2 :std 0.1))
         (output y (conv (relu (conv (relu (conv x a)) w :pads [[1 1] [1 1]])) a))";
-    let (fast, direct) = (checked(source, |_| {}), checked(source, |options| options.rules.disable("winograd").unwrap()));
+    let (fast, direct) =
+        (checked(source, |_| {}), checked(source, |options| options.rules.disable("winograd").unwrap()));
     assert!(fast.weights().iter().any(|weight| weight.ty().elements() == 16 * 64 * 64));
     assert!(fast.plan().cost() < direct.plan().cost());
 }
@@ -150,7 +157,9 @@ fn a_deep_diamond_and_a_long_chain_stay_small() {
 fn a_caller_sees_each_phase_and_can_cancel() {
     let seen = Arc::new(Mutex::new(Vec::new()));
     let log = seen.clone();
-    optimize(&example("softmax"), |options| options.progress = Some(Observer::new(move |at| log.lock().unwrap().push(at.phase))));
+    optimize(&example("softmax"), |options| {
+        options.progress = Some(Observer::new(move |at| log.lock().unwrap().push(at.phase)))
+    });
     assert!(Phase::ALL.iter().all(|phase| seen.lock().unwrap().contains(phase)));
     for phase in [Phase::Saturate, Phase::Candidates, Phase::Select] {
         let mut options = Options::default();

@@ -68,7 +68,16 @@ fn panels(args: &Args<'_>, spec: &Contraction, own: &[usize], other: &[usize]) -
     if !matches!(ty.dtype, DType::F32 | DType::F64) || own.len() != ty.rank() || width == 0 || repetitive(args, 1)? {
         return None;
     }
-    let cut = (0..ty.rank()).rev().find(|&axis| !other.contains(&own[axis]) && 2 * ty.shape[axis] >= width)?;
+    let Some(cut) = (0..ty.rank()).rev().find(|&axis| !other.contains(&own[axis]) && 2 * ty.shape[axis] >= width)
+    else {
+        // Depthwise filters have no long axis of their own, and are read along their groups instead.
+        let groups =
+            (0..ty.rank()).find(|&axis| own[axis] < spec.rank && other.contains(&own[axis]) && ty.shape[axis] > 1)?;
+        let order = (0..ty.rank()).filter(|&axis| axis != groups).chain([groups]).collect();
+        return convolution_positions(spec, other, own)
+            .filter(|_| args.facts(1).is_some_and(|facts| facts.is_static))
+            .map(|_| Layout { order, panels: None });
+    };
     let (mut summed, outer): (Vec<usize>, Vec<usize>) = (0..ty.rank()).partition(|&axis| own[axis] >= spec.rank);
     if !summed.is_empty() && convolution_positions(spec, other, own).is_some() {
         // Filters are read in the order of a channels-last image: taps, then channels.
