@@ -112,7 +112,7 @@ impl Finisher<'_> {
             match *event {
                 Event::Enter => {}
                 Event::Run(ref run) => self.run(time, run),
-                Event::If(_) | Event::Else(_) => drop(self.open(Vec::new())),
+                Event::If(_) | Event::Else => drop(self.open(Vec::new())),
                 Event::Join(fork) => {
                     let fork = &line.forks[fork];
                     let (head, middle) = (block_at(&self.steps, fork.times[0]), block_at(&self.steps, fork.times[1]));

@@ -142,7 +142,7 @@ impl<'p> Pass<'p> {
                     self.fences.extend(closed[fork].then_some(time));
                     self.skipped.push((line.forks[fork].times[1], line.forks[fork].times[2]));
                 }
-                Event::Else(_) => drop(self.skipped.pop()),
+                Event::Else => drop(self.skipped.pop()),
                 Event::Join(number) => {
                     self.fences.truncate(self.fences.len() - usize::from(closed[number]));
                     let fork = &line.forks[number];

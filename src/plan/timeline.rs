@@ -70,7 +70,7 @@ pub(super) enum Event<'a> {
     Enter,
     Run(Run<'a>),
     If(usize),
-    Else(usize),
+    Else,
     Join(usize),
     Loop(usize),
     Repeat(usize),
@@ -204,7 +204,7 @@ impl<'a> Layer<'a, '_> {
                     let condition = self.read(self.held(*condition)?);
                     let yields = Default::default();
                     self.line.forks.push(Fork { condition, yields, results: Vec::new(), times: [start; 3] });
-                    for (side, event) in [Event::If(number), Event::Else(number)].into_iter().enumerate() {
+                    for (side, event) in [Event::If(number), Event::Else].into_iter().enumerate() {
                         self.line.events.push(event);
                         self.steps(&branches[side])?;
                         self.line.forks[number].yields[side] = self.hand_over(results)?;
