@@ -34,6 +34,8 @@ mod pipeline;
 
 pub mod authoring;
 
+pub mod experiment;
+
 pub use error::{Error, ErrorKind, Result};
 pub use eval::mismatch;
 pub use futhark::{FutharkExtConfig, FutharkVersion};

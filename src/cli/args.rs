@@ -1,10 +1,9 @@
 //! The flags that subcommands share: how a program is read, which rules apply, and how it is optimized.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use eggja::cost::{CostModel, Roofline};
+use eggja::experiment;
 use eggja::import::{self, LoadOptions};
 use eggja::rules::{FloatTier, RuleSet};
 use eggja::saturate::{Realize, SaturationBudget};
@@ -125,9 +124,10 @@ pub struct OptimizerArgs {
     /// The loosest tier of rule that may fire
     #[arg(long, value_name = "TIER", default_value_t, value_parser = one_of(FloatTier::ALL, FloatTier::name))]
     pub float_tier: FloatTier,
-    /// The cost model [default: roofline]
-    #[arg(long, value_name = "NAME|FILE")]
-    pub cost: Option<String>,
+    /// The cost model: roofline, traffic, kernels, measured, or a model file [default: roofline]
+    // Only `cost compare` lets it be repeated.
+    #[arg(long, value_name = "NAME|FILE", action = clap::ArgAction::Set)]
+    pub cost: Vec<String>,
     /// The threads to plan for [default: 2], and to run on [default: all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -163,7 +163,7 @@ impl OptimizerArgs {
         options.saturation.nodes = self.node_limit;
         options.saturation.iterations = self.iteration_limit;
         options.selection = self.selection_work.into_iter().fold(options.selection, extract::Budget::work);
-        options.cost = self.cost.as_deref().map(cost_model).transpose()?.flatten();
+        options.cost = self.cost.first().map(|name| experiment::model(name, &options)).transpose()?;
         Ok(options)
     }
 
@@ -172,16 +172,6 @@ impl OptimizerArgs {
         let bare = <Self as clap::Args>::augment_args(clap::Command::new("eggja")).try_get_matches_from(["eggja"]);
         bare.and_then(|bare| <Self as clap::FromArgMatches>::from_arg_matches(&bare)).is_ok_and(|bare| bare == *self)
     }
-}
-
-/// The model in a JSON file, or `None` for the default one.
-fn cost_model(name: &str) -> Result<Option<Arc<dyn CostModel>>> {
-    if name == "roofline" {
-        return Ok(None);
-    }
-    let text = std::fs::read_to_string(name).map_err(|error| console::blame(name, ErrorKind::Io, error))?;
-    let model = serde_json::from_str::<Roofline>(text.trim_start_matches('\u{feff}'));
-    Ok(Some(Arc::new(model.map_err(|error| console::blame(name, ErrorKind::Invalid, error))?)))
 }
 
 /// Does `work` with `options` that show the optimizer's progress on a terminal.

@@ -7,6 +7,7 @@ mod args;
 mod completions;
 mod console;
 mod explain;
+mod cost;
 mod extract;
 mod optimize;
 mod print;
@@ -33,6 +34,7 @@ enum Command {
     Explain(explain::Args),
     Print(print::Args),
     Rules(rules::Args),
+    Cost(cost::Args),
     Extract(extract::Args),
     Completions(completions::Args),
 }
@@ -44,6 +46,7 @@ pub fn main() -> ExitCode {
         Command::Explain(args) => explain::run(&args),
         Command::Print(args) => print::run(&args),
         Command::Rules(args) => rules::run(&args),
+        Command::Cost(args) => cost::run(&args),
         Command::Extract(args) => extract::run(&args),
         Command::Completions(args) => completions::run(&args),
     };

@@ -1,6 +1,7 @@
 //! The integration tests, in one binary to save link time.
 
 mod cli;
+mod cost;
 mod explain;
 mod optimizer;
 mod plan;

@@ -1,0 +1,158 @@
+//! `eggja cost compare` and `eggja cost kernels`, which build the same plans.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use eggja::cost::CostModel;
+use eggja::experiment::{self, Bench, Comparison, KernelTimes, Measured};
+use eggja::{Options, Program, Result, Tensor, import};
+
+use super::{FormatArgs, ToolchainArgs, check_writable, percent, table, watched};
+use crate::cli::args::{self, LoadArgs, OptimizerArgs};
+use crate::cli::{console, units};
+
+/// Time good and bad plans of each program, and score each --cost model against the times
+#[derive(clap::Args)]
+#[command(mut_arg("cost", |cost| cost.action(clap::ArgAction::Append).help("A cost model to score; may be repeated [default: roofline]")))]
+pub struct CompareArgs {
+    #[command(flatten)]
+    format: FormatArgs,
+    /// Check each plan against the reference engine, and not just against the other plans
+    #[arg(long)]
+    verify: bool,
+    #[command(flatten)]
+    trial: TrialArgs,
+}
+
+/// Time the kernels of good and bad plans, each on its own, and print their features as CSV
+#[derive(clap::Args)]
+pub struct KernelsArgs {
+    #[command(flatten)]
+    trial: TrialArgs,
+}
+
+#[derive(clap::Args)]
+struct TrialArgs {
+    /// .eggja or ONNX files
+    #[arg(value_name = "PROGRAM", required = true)]
+    programs: Vec<PathBuf>,
+    /// How many plans of each program to build
+    #[arg(long, value_name = "N", default_value_t = Bench::DEFAULT_PLANS as u16)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
+    plans: u16,
+    /// The seed of the drawn plans and inputs
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    #[command(flatten)]
+    toolchain: ToolchainArgs,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    optimizer: OptimizerArgs,
+}
+
+/// All that a trial needs, read before anything is built, so that bad input costs no time.
+struct Trial {
+    bench: Bench,
+    options: Options,
+    models: Vec<Arc<dyn CostModel>>,
+    programs: Vec<(String, Program)>,
+    given: Option<import::Inputs>,
+    seed: u64,
+}
+
+impl TrialArgs {
+    fn read(&self) -> Result<Trial> {
+        let (mut options, mut load) = (self.optimizer.options()?, self.load.options()?);
+        let donations = std::mem::take(&mut load.donations);
+        let read = |path: &PathBuf| Ok((path.display().to_string(), args::load(path, &load)?));
+        let mut programs = self.programs.iter().map(read).collect::<Result<Vec<_>>>()?;
+        // An input is donated in each program that has it, and some program must.
+        for input in &donations {
+            let tries = programs.iter_mut().map(|(name, program)| program.donate(input).map_err(blame(name)));
+            tries.reduce(Result::or).transpose()?;
+        }
+        let toolchain = self.toolchain.find()?;
+        options.futhark.target_version = self.optimizer.futhark.target_version.unwrap_or(toolchain.version());
+        let bench = Bench::new(toolchain).plans(self.plans.into()).seed(self.seed);
+        let names = if self.optimizer.cost.is_empty() { &["roofline".into()] } else { &self.optimizer.cost[..] };
+        let model = |name: &String| match &name[..] {
+            // It must time with the same C compiler as the plans that it is judged by.
+            "measured" => Ok(Arc::new(Measured::new(bench.clone(), &options)?) as _),
+            _ => experiment::model(name, &options),
+        };
+        let models = names.iter().map(model).collect::<Result<_>>()?;
+        let given = self.load.inputs.is_some().then_some(load.inputs);
+        Ok(Trial { bench, options, models, programs, given, seed: self.seed })
+    }
+}
+
+impl Trial {
+    fn inputs(&self, program: &Program) -> Result<Vec<Tensor>> {
+        self.given
+            .as_ref()
+            .map_or_else(|| import::draw_inputs(program, self.seed), |given| given.bind(program.inputs()))
+    }
+
+    fn each<T>(&self, work: impl Fn(Bench, &str, &Program) -> Result<T>) -> Result<Vec<T>> {
+        let one = |(name, program): &(String, Program)| {
+            watched(self.bench.clone(), name.clone(), |bench| work(bench, name, program)).map_err(blame(name))
+        };
+        self.programs.iter().map(one).collect()
+    }
+}
+
+fn blame(name: &str) -> impl Fn(eggja::Error) -> eggja::Error {
+    move |error| console::blame(name, error.kind(), error)
+}
+
+pub fn compare(args: &CompareArgs) -> Result<()> {
+    args.format.html.iter().try_for_each(check_writable)?;
+    let trial = args.trial.read()?;
+    let programs = trial.each(|bench, name, program| {
+        bench.verify(args.verify).compare(name, program, &trial.inputs(program)?, &trial.models, &trial.options)
+    })?;
+    for program in programs.iter().filter(|program| program.plans.len() < args.trial.plans.into()) {
+        console::note(format_args!("note: {}: found only {} distinct plans", program.name, program.plans.len()));
+    }
+    let comparison = Comparison::new(&trial.models, programs);
+    args.format.show(&tables(&comparison), &comparison.to_json(), &comparison.to_csv(), &comparison.to_html())
+}
+
+pub fn kernels(args: &KernelsArgs) -> Result<()> {
+    let (trial, mut all) = (args.trial.read()?, KernelTimes::default());
+    let each = trial.each(|bench, name, program| bench.time_kernels(name, program, &trial.options))?;
+    all.kernels.extend(each.into_iter().flat_map(|times| times.kernels));
+    console::say(all.to_csv().trim_end())
+}
+
+fn tables(comparison: &Comparison) -> String {
+    let correlation = |value: Option<f64>| value.map_or("none".into(), |value| format!("{value:.2}"));
+    let row = |start: &[&str], rest: Vec<String>| start.iter().map(|&cell| cell.into()).chain(rest).collect::<Vec<_>>();
+    let mut text = String::new();
+    for program in &comparison.programs {
+        let names = comparison.models.iter().map(|model| model.name.clone()).collect();
+        let mut rows = vec![row(&["plan", "kernels", "peak memory", "measured ms"], names)];
+        for (number, plan) in program.plans.iter().enumerate() {
+            let (peak, time) = (units::bytes(plan.peak_bytes as u64), units::figure(plan.measured_ns * 1e-6));
+            let costs = plan.predicted.iter().zip(&program.scores).map(|(&cost, score)| {
+                format!("{}{}", if score.pick == number { "* " } else { "" }, units::figure(cost))
+            });
+            rows.push(row(
+                &[&format!("{number} {}", plan.origin), &plan.kernels.to_string(), &peak, &time],
+                costs.collect(),
+            ));
+        }
+        rows.push(row(
+            &["spearman", "", "", ""],
+            program.scores.iter().map(|score| correlation(score.spearman)).collect(),
+        ));
+        rows.push(row(&["regret", "", "", ""], program.scores.iter().map(|score| percent(score.regret)).collect()));
+        text += &format!("{}\n{}\n", program.name, table(&rows, 1));
+    }
+    let mut rows = vec![row(&["model", "spearman", "regret"], Vec::new())];
+    for model in &comparison.models {
+        rows.push(vec![model.name.clone(), correlation(model.spearman), model.regret.map_or("none".into(), percent)]);
+    }
+    text + &table(&rows, 1) + "\nA model's column holds its costs, and * marks its pick."
+}

@@ -1,0 +1,110 @@
+//! `eggja cost`.
+
+mod calibrate;
+mod compare;
+mod sweep;
+
+use std::path::{Path, PathBuf};
+
+use eggja::experiment::Bench;
+use eggja::run::{Toolchain, write_file};
+use eggja::{Error, ErrorKind, Result};
+
+use super::console;
+
+/// Calibrate, compare and sweep cost models
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    Calibrate(calibrate::Args),
+    Compare(compare::CompareArgs),
+    Kernels(compare::KernelsArgs),
+    Sweep(sweep::Args),
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    match &args.command {
+        Command::Calibrate(args) => calibrate::run(args),
+        Command::Compare(args) => compare::compare(args),
+        Command::Kernels(args) => compare::kernels(args),
+        Command::Sweep(args) => sweep::run(args),
+    }
+}
+
+#[derive(clap::Args)]
+struct ToolchainArgs {
+    /// The C compiler [default: clang, or else gcc]
+    #[arg(long, value_name = "COMMAND")]
+    cc: Option<String>,
+}
+
+impl ToolchainArgs {
+    fn find(&self) -> Result<Toolchain> {
+        let toolchain = self.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler)?;
+        toolchain.warning().inspect(|warning| console::note(format_args!("warning: {warning}")));
+        Ok(toolchain)
+    }
+}
+
+/// Does `work` with a bench that shows its progress on a terminal.
+fn watched<T>(bench: Bench, subject: String, work: impl FnOnce(Bench) -> T) -> T {
+    let spinner = console::spinner(&subject);
+    let line = spinner.clone();
+    let result = work(bench.progress(move |step| line.set_message(format!("{subject}: {step}"))));
+    spinner.finish_and_clear();
+    result
+}
+
+#[derive(clap::Args)]
+struct FormatArgs {
+    /// Print JSON instead of the table
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+    /// Print CSV instead of the table
+    #[arg(long)]
+    csv: bool,
+    /// Also write a page with the plots
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+}
+
+impl FormatArgs {
+    /// Prints first, so that a page that cannot be written loses no result.
+    fn show(&self, table: &str, json: &str, csv: &str, html: &str) -> Result<()> {
+        console::say(
+            [(self.json, json), (self.csv, csv)].iter().find(|form| form.0).map_or(table, |form| form.1).trim_end(),
+        )?;
+        self.html.iter().try_for_each(|path| write_file(path, |out| out.write_all(html.as_bytes())))
+    }
+}
+
+/// Refuses a file that cannot be written, before minutes are spent on its contents.
+fn check_writable(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    if path.is_dir() {
+        return Err(Error::new(ErrorKind::Io, format!("{}: cannot write there: it is a folder", path.display())));
+    }
+    path.parent().filter(|_| !path.exists()).map_or(Ok(()), |folder| eggja::run::OutputFolder::new(folder).map(drop))
+}
+
+/// Rows as aligned columns. The first `names` columns are text, and the rest are figures.
+fn table(rows: &[Vec<String>], names: usize) -> String {
+    let width = |column: usize| rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max();
+    let line = |row: &Vec<String>| {
+        let cells = row.iter().enumerate().map(|(column, cell)| {
+            let (cell, width) = (cell.replace(char::is_control, "\u{fffd}"), width(column).unwrap_or(0));
+            if column < names { format!("{cell:<width$}") } else { format!("{cell:>width$}") }
+        });
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.1}%", 100.0 * share)
+}

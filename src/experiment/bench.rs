@@ -1,0 +1,131 @@
+//! Building many programs at once, and timing them against each other.
+//!
+//! Nothing is built while anything is timed. Programs take turns over several rounds and each keeps
+//! its best, so a burst of other work on the machine spoils no one program's time.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+use std::{fmt, thread};
+
+use super::statistics::typical;
+use crate::run::{Executable, Toolchain};
+use crate::select::Watch;
+use crate::{Options, Result};
+
+const ROUNDS: usize = 3;
+/// About how long each program runs in a round, in nanoseconds, and the fewest and most runs in it.
+const ROUND_TIME: f64 = 6e7;
+const RUNS: (usize, usize) = (3, 2000);
+/// A build can take a gigabyte.
+const MAX_BUILDS: usize = 8;
+
+type Teller = Arc<dyn Fn(&str) + Send + Sync>;
+
+/// Builds and times programs on this machine.
+#[derive(Clone)]
+pub struct Bench {
+    pub(super) toolchain: Toolchain,
+    pub(super) plans: usize,
+    pub(super) seed: u64,
+    pub(super) verify: bool,
+    progress: Option<Teller>,
+}
+
+impl Bench {
+    /// How many plans of a program are timed unless told otherwise.
+    pub const DEFAULT_PLANS: usize = 10;
+
+    /// A bench that builds with `toolchain`, and caches where it does.
+    pub fn new(toolchain: Toolchain) -> Self {
+        Self { toolchain, plans: Self::DEFAULT_PLANS, seed: 0, verify: false, progress: None }
+    }
+
+    /// Times this many plans of each program, where it has as many. Each model's pick is always timed.
+    #[must_use]
+    pub fn plans(self, plans: usize) -> Self {
+        Self { plans, ..self }
+    }
+
+    /// Draws plans from this seed.
+    #[must_use]
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Checks each plan's outputs against the reference engine's, and not just against the other plans'.
+    #[must_use]
+    pub fn verify(self, verify: bool) -> Self {
+        Self { verify, ..self }
+    }
+
+    /// Calls `watch`, from any thread, with a few words on each step as it starts.
+    #[must_use]
+    pub fn progress(self, watch: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(watch)), ..self }
+    }
+
+    /// Tells of a step, unless the work is cancelled.
+    pub(super) fn step(&self, options: &Options, step: impl fmt::Display) -> Result<()> {
+        self.progress.iter().for_each(|watch| watch(&step.to_string()));
+        Watch(&options.cancel).check()
+    }
+
+    /// Builds `sources` on all cores. Each will run on the threads that `options` plan for.
+    pub(super) fn build(&self, sources: &[&str], options: &Options) -> Result<Vec<Executable>> {
+        let (target, next) = (options.target()?, AtomicUsize::new(0));
+        let built: Vec<OnceLock<Result<Executable>>> = sources.iter().map(|_| OnceLock::new()).collect();
+        let work = || {
+            let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+            for number in numbers.take_while(|&number| number < sources.len()) {
+                let step = self.step(options, format_args!("building {} of {}", number + 1, sources.len()));
+                let result = step.and_then(|()| self.toolchain.build(sources[number], target.backend));
+                if built[number].get_or_init(|| result).is_err() {
+                    next.store(sources.len(), Ordering::Relaxed);
+                }
+            }
+        };
+        thread::scope(|scope| (0..builders()).for_each(|_| drop(scope.spawn(work))));
+        built.into_iter().filter_map(OnceLock::into_inner).map(|one| Ok(one?.threads(target.threads))).collect()
+    }
+
+    /// The time of each of `count` programs. `run` gives the times of so many runs of one of them,
+    /// or none if it cannot be timed.
+    pub(super) fn race(
+        &self,
+        count: usize,
+        options: &Options,
+        mut run: impl FnMut(usize, usize) -> Result<Vec<Duration>>,
+    ) -> Result<Vec<Option<f64>>> {
+        let mut best: Vec<Option<f64>> = vec![None; count];
+        let mut runs = vec![RUNS.0; count];
+        for round in 0..=ROUNDS {
+            for number in 0..count {
+                self.step(options, format_args!("timing {} of {count}, round {}", number + 1, round + 1))?;
+                let Some(time) = typical(&run(number, runs[number])?) else { continue };
+                runs[number] = ((ROUND_TIME / time) as usize).clamp(RUNS.0, RUNS.1);
+                // The first round only sizes the others.
+                if round > 0 {
+                    best[number] = Some(best[number].map_or(time, |best| best.min(time)));
+                }
+            }
+        }
+        Ok(best)
+    }
+}
+
+impl fmt::Debug for Bench {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bench").field("plans", &self.plans).field("seed", &self.seed).finish_non_exhaustive()
+    }
+}
+
+pub(super) fn cores() -> usize {
+    thread::available_parallelism().map_or(1, NonZeroUsize::get)
+}
+
+/// How many builds run at once.
+pub(super) fn builders() -> usize {
+    cores().min(MAX_BUILDS)
+}
