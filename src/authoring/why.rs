@@ -56,6 +56,8 @@ pub struct Site {
 pub enum Outcome {
     /// The plan rests on it.
     Used,
+    /// It offered an alias or a local buffer, and the plan takes up at least some such offers.
+    Offered,
     /// The best plan that computes the value in the rule's way costs this much more. A negative
     /// amount means that the search did not try that plan.
     Lost(f64),
@@ -103,7 +105,7 @@ pub fn why(name: &str, program: &Program, options: &Options) -> Result<Why> {
         }
     }
     sites.sort_by_key(|site: &Site| match site.outcome {
-        Outcome::Used => 0,
+        Outcome::Used | Outcome::Offered => 0,
         Outcome::Lost(_) => 1,
         _ => 2,
     });
@@ -129,8 +131,10 @@ fn find_sites(part: &Part<'_>, name: &str, sites: &mut Vec<Site>, losers: &mut V
         let chosen = part.proofs.chosen_recipe(&part.derivation, class);
         let recipes: Vec<usize> = steps.iter().filter_map(|&step| part.proofs.recipe_of(step)).collect();
         let other = recipes.iter().copied().find(|&recipe| Some(recipe) != chosen);
+        let used = steps.iter().copied().find(|&step| part.derivation.used[step]);
         let outcome = match (chosen, other) {
-            _ if steps.iter().any(|&step| part.derivation.used[step]) => Outcome::Used,
+            _ if used.is_some_and(|step| part.proofs.is_left_to_planning(step)) => Outcome::Offered,
+            _ if used.is_some() => Outcome::Used,
             (None, _) => Outcome::Unneeded,
             (_, None) if !recipes.is_empty() => Outcome::Redundant,
             _ => {
@@ -208,6 +212,7 @@ impl fmt::Display for Why {
             write!(f, "\n  {value}: ")?;
             match *outcome {
                 Outcome::Used => f.write_str("used in the result"),
+                Outcome::Offered => f.write_str("offered to planning, which took up offers of this kind"),
                 Outcome::Lost(0.0) => f.write_str("lost on cost by 0, in a tie"),
                 Outcome::Lost(by) if by > 0.0 => write!(f, "lost on cost by {by:.1} ({:.2}%)", share(by)),
                 Outcome::Lost(by) => {

@@ -50,6 +50,8 @@ pub(crate) struct Analyzer {
     pub added: usize,
     /// How often a rule has built its right side.
     pub applied: usize,
+    /// With explanations on: the ids that each application of a rule added, in order, and its name.
+    pub made: Vec<(std::ops::Range<usize>, egg::Symbol)>,
     /// Whether there is any pinned buffer.
     pub has_pins: bool,
     /// The first law that was broken.

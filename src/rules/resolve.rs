@@ -171,7 +171,8 @@ impl Resolver<'_> {
             None if place == Place::Pattern => Some((Term::Var(self.bind(name, wanted)), wanted)),
             None if self.doubtful.iter().any(|other| other == name) => None,
             None => {
-                let names = self.variables.iter().map(|variable| variable.name.as_str());
+                // Every one-letter name is near every other.
+                let names = self.variables.iter().map(|variable| variable.name.as_str()).filter(|_| name.len() > 2);
                 let error = form.error(format!("the variable `{name}` is unbound"));
                 let error = error.help("bind it in the pattern, or with `:let`").suggest(name, names);
                 self.fail(error)

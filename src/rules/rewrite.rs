@@ -191,7 +191,13 @@ impl Applier<Node, Analyzer> for Apply {
             graph.analysis.fault.get_or_insert(BROKEN_PIN.into());
         }
         let merged = match left.filter(|_| graph.are_explanations_enabled()) {
-            Some(left) => graph.union_instantiations(left, &right.ast, &right.subst, rule).1,
+            Some(left) => {
+                let before = graph.nodes().len();
+                let (_, merged) = graph.union_instantiations(left, &right.ast, &right.subst, rule);
+                let made = Some(before..graph.nodes().len()).filter(|ids| !ids.is_empty());
+                graph.analysis.made.extend(made.map(|ids| (ids, rule)));
+                merged
+            }
             None => {
                 let made = graph.add_instantiation(&right.ast, &right.subst);
                 // Even a union that changes nothing would make the e-graph need rebuilding.

@@ -79,8 +79,6 @@ pub(crate) struct Saturation {
     pub nodes: usize,
     graph: Graph,
     imported: Vec<import::Imported>,
-    /// The nodes with lower ids are the program's own.
-    imported_ids: usize,
     /// The buffer class of each output.
     roots: Vec<egg::Id>,
 }
@@ -90,7 +88,6 @@ pub(crate) fn saturate(region: &Region, settings: &Settings) -> Result<Saturatio
     let graph = Graph::new(analyzer);
     let mut graph = if settings.explain { graph.with_explanations_enabled() } else { graph };
     let imported = import::import(&mut graph, region, settings.realize)?;
-    let imported_ids = graph.nodes().len();
     let outcome = driver::run(&mut graph, settings, region.nodes.len())?;
     Ok(Saturation {
         space: freeze::freeze(&graph, &imported)?.0,
@@ -101,7 +98,6 @@ pub(crate) fn saturate(region: &Region, settings: &Settings) -> Result<Saturatio
         roots: region.outputs.iter().filter_map(|&(node, _)| Some(imported[node].stored?)).collect(),
         graph,
         imported,
-        imported_ids,
     })
 }
 

@@ -103,13 +103,20 @@ impl<'a> Proofs<'a> {
         self.by_node.get(&canonical(self.graph, node)).copied()
     }
 
-    /// The step that made a node, unless the program had it. A right side is added from the leaves
-    /// up, so that is the first step whose root is no earlier.
+    /// The step that made a node, if a rule did. Its right side is the last of the nodes that it made.
     fn maker(&self, id: Id) -> Option<usize> {
-        let id = self.first(id);
-        let is_new =
-            usize::from(id) >= self.saturation.imported_ids && !matches!(self.graph.id_to_node(id), Node::Attr(_));
-        Some(self.steps.partition_point(|step| step.to < id)).filter(|&step| is_new && step < self.steps.len())
+        let (id, made) = (usize::from(self.first(id)), &self.graph.analysis.made);
+        let (ids, rule) =
+            made.get(made.partition_point(|(ids, _)| ids.end <= id)).filter(|(ids, _)| ids.contains(&id))?;
+        let [start, end] = [id, ids.end].map(|id| self.steps.partition_point(|step| usize::from(step.to) < id));
+        (start..end).rev().find(|&step| self.steps[step].rule == rule.as_str())
+    }
+
+    /// Whether a step offers an alias or a local buffer. Planning takes those up, and does not say which.
+    pub fn is_left_to_planning(&self, step: usize) -> bool {
+        let node = self.graph.id_to_node(self.steps[step].to);
+        let is_local = |buffer: &Id| self.graph[*buffer].data.ty.options().is_some_and(|opts| opts.device.is_none());
+        node.head() == Some(Head::Alias) || node.operands().iter().any(is_local)
     }
 
     /// The steps about values that made what this one matched.

@@ -9,7 +9,7 @@ use super::{CheckOptions, Failure, draw, in_parallel};
 use crate::import::sexp::{Form, Span, read};
 use crate::rules::{FloatTier, Rule, RuleSet};
 
-const SURVIVORS: &str = include_str!("../../../tests/fixtures/surviving-mutants.txt");
+const SURVIVORS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/surviving-mutants.txt");
 
 /// Each operator, and the one put in its place.
 const REPLACEMENTS: [(&str, &str); 18] = [
@@ -93,8 +93,9 @@ fn the_checker_catches_spoiled_stock_rules() {
     let survivors: Vec<&str> =
         all.iter().zip(&outcomes).filter(|(_, o)| o.is_none()).map(|((n, _), _)| &n[..]).collect();
 
+    let fixture = std::fs::read_to_string(SURVIVORS).unwrap();
     let (mut listed, mut wrong, mut heading) = (Vec::new(), 0, "");
-    for line in SURVIVORS.lines().filter(|line| !line.is_empty()) {
+    for line in fixture.lines().filter(|line| !line.is_empty()) {
         if line.starts_with('#') {
             heading = line;
         } else {
