@@ -1,6 +1,6 @@
 //! Rewrite rules: the language that they are written in, and the e-graph that they work on.
 //!
-//! Rules are text. `rules/README.md` is the manual for authors. Rust supplies named guards and
+//! Rules are text. `rules/README.md` and `docs/rules.md` are the manual. Rust supplies named guards and
 //! functions, never rewrites, and a [`RuleSet`] can be given more of both.
 
 pub(crate) mod analysis;

@@ -203,7 +203,7 @@ impl Resolver<'_> {
         let error = match wanted {
             Sort::Tensor if crate::import::text::is_operator(name) => {
                 let error = form.error(format!("`{name}` is not a primitive, so rules cannot name it"));
-                error.help("write the primitives that it expands to; rules/README.md lists them")
+                error.help("write the primitives that it expands to; `eggja print` shows them for a program")
             }
             Sort::Tensor | Sort::Buffer => {
                 let error = form.error(format!("unknown operator `{name}`"));

@@ -166,7 +166,7 @@ impl<'a> Proofs<'a> {
                 node = self.across(step, node);
             }
         }
-        used.extend(self.storage_steps(usage, &derivation));
+        used.extend(self.storage_steps(usage));
         while let Some(step) = used.pop() {
             if !std::mem::replace(&mut derivation.used[step], true) && !self.steps[step].storage {
                 used.extend(self.premises(step));
@@ -204,7 +204,7 @@ impl<'a> Proofs<'a> {
     }
 
     /// The steps that made the buffers which the plan has, and removed those that it has not.
-    fn storage_steps(&self, usage: &Usage, derivation: &Derivation) -> Vec<usize> {
+    fn storage_steps(&self, usage: &Usage) -> Vec<usize> {
         let held = usage.buffers.iter().map(|stored| &self.space.buffers[stored.0]);
         let held = held.map(|stored| (stored.value, stored.layout.as_ref()));
         let packed = usage.weights.iter().filter_map(|(class, layout)| Some((*class, Some(layout.as_ref()?))));
@@ -232,7 +232,7 @@ impl<'a> Proofs<'a> {
                     steps.extend(self.maker(id).filter(|_| usage.has_locals && computed.contains(&class)));
                 }
                 (Some(Head::Bufferize), _) if stored.contains(&class) => steps.extend(self.maker(id)),
-                (Some(Head::Bufferize), _) if self.maker(id).is_none() && derivation.chosen.contains_key(&class) => {
+                (Some(Head::Bufferize), _) if self.maker(id).is_none() => {
                     steps.extend(merges.filter(|&step| self.maker(self.steps[step].to) != Some(step)));
                 }
                 _ => {}

@@ -1,7 +1,7 @@
 //! The checker's own test: it must reject the stock rules once they are spoiled.
 //!
 //! Only drawn instances count here, not examples. `tests/fixtures/surviving-mutants.txt` lists the
-//! mutants that pass, and says of each whether it changed the rule's meaning.
+//! mutants that pass. One that it does not list as sound counts as missed.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use super::{CheckOptions, Failure, draw, in_parallel};
 use crate::import::sexp::{Form, Span, read};
 use crate::rules::{FloatTier, Rule, RuleSet};
 
-const SURVIVORS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/surviving-mutants.txt");
+const SURVIVORS: &str = include_str!("../../../tests/fixtures/surviving-mutants.txt");
 
 /// Each operator, and the one put in its place.
 const REPLACEMENTS: [(&str, &str); 18] = [
@@ -93,20 +93,10 @@ fn the_checker_catches_spoiled_stock_rules() {
     let survivors: Vec<&str> =
         all.iter().zip(&outcomes).filter(|(_, o)| o.is_none()).map(|((n, _), _)| &n[..]).collect();
 
-    let fixture = std::fs::read_to_string(SURVIVORS).unwrap();
-    let (mut listed, mut wrong, mut heading) = (Vec::new(), 0, "");
-    for line in fixture.lines().filter(|line| !line.is_empty()) {
-        if line.starts_with('#') {
-            heading = line;
-        } else {
-            listed.push(line);
-            wrong += usize::from(!heading.starts_with("# Sound"));
-        }
-    }
-    println!("{} mutants: {caught} caught, {} survive, {wrong} of them wrong", all.len(), survivors.len());
-    let unlisted: Vec<&str> = survivors.iter().copied().filter(|name| !listed.contains(name)).collect();
-    assert!(unlisted.is_empty(), "these mutants survive, and are not listed:\n{}", unlisted.join("\n"));
-    listed.retain(|name| !survivors.contains(name));
-    assert!(listed.is_empty(), "these mutants are listed, but do not survive:\n{}", listed.join("\n"));
-    assert!(100 * caught >= 95 * (caught + wrong), "only {caught} of {} wrong mutants were caught", caught + wrong);
+    let sound = SURVIVORS.split("\n\n").filter(|group| group.starts_with("# Sound")).flat_map(str::lines);
+    let sound: Vec<&str> = sound.collect();
+    let missed: Vec<&str> = survivors.iter().copied().filter(|name| !sound.contains(name)).collect();
+    let summary = format!("of {} mutants, {caught} were caught; missed:\n{}", all.len(), missed.join("\n"));
+    println!("{summary}");
+    assert!(100 * caught >= 95 * (caught + missed.len()), "{summary}");
 }

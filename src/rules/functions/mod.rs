@@ -93,3 +93,14 @@ impl Functions {
         self.function(name, params, Sort::Truth, move |args| Some(body(args).unwrap_or(false)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_has_every_function() {
+        let manual = include_str!("../../../docs/rules.md");
+        for name in super::Functions::builtin().0.keys() {
+            assert!(manual.contains(&format!("`({name} ")) || manual.contains(&format!("`{name}`")), "{name}");
+        }
+    }
+}
