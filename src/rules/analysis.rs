@@ -4,15 +4,13 @@
 //! and dead axes reach its consumers only once `buffer-removal` has merged the two classes, so never
 //! through a pin. A broken law is recorded in [`Analyzer::fault`] for the driver, which knows the rule.
 
-use std::sync::Arc;
-
 use egg::{Analysis, DidMerge, Id};
 
 use super::attr::Attr;
 use super::geometry::{self, AxisSet};
 use super::lang::{Head, Node, Type};
 use crate::eval::scalar;
-use crate::ir::{DeviceSpec, Op, ReduceOp, Scalar, TensorType};
+use crate::ir::{DeviceSpec, Op, ReduceOp, Scalar};
 
 pub(crate) type Graph = egg::EGraph<Node, Analyzer>;
 

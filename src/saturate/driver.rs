@@ -31,7 +31,6 @@ const LEAST_NODES: usize = 1000;
 pub(super) struct Outcome {
     pub stop_reason: StopReason,
     pub rules: Vec<RuleStats>,
-    pub iterations: usize,
 }
 
 /// One rule's state in a run.
@@ -99,7 +98,7 @@ pub(super) fn run(graph: &mut Graph, settings: &Settings, operations: usize) -> 
         }
     }
     let rules = driver.runners.into_iter().map(|runner| runner.stats).collect();
-    Ok(Outcome { stop_reason: driver.stop_reason, rules, iterations: driver.iterations })
+    Ok(Outcome { stop_reason: driver.stop_reason, rules })
 }
 
 impl<'a> Driver<'a> {
@@ -107,7 +106,6 @@ impl<'a> Driver<'a> {
     fn pass(&mut self, stores: bool) -> Result<bool> {
         self.check_cancel()?;
         let before = self.version;
-        self.iterations += 1;
         // Loads join their values first, so that the other rules see one class for each.
         let (storage, others): (Vec<usize>, Vec<usize>) =
             (0..self.runners.len()).partition(|&at| self.runners[at].rule.concerns_storage());
@@ -119,6 +117,7 @@ impl<'a> Driver<'a> {
                 self.runners[at].stats.seconds += started.elapsed().as_secs_f64();
             }
         }
+        self.iterations += 1;
         Ok(self.version != before)
     }
 

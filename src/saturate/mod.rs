@@ -44,12 +44,14 @@ named_enum! {
 /// How far saturation has got.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Progress<'a> {
-    /// Passes over the rules so far.
+    /// The passes over the rules that are finished.
     pub iteration: usize,
     /// The rule about to run.
     pub rule: &'a str,
     pub nodes: usize,
 }
+
+type Watcher = dyn Fn(Progress<'_>) + Send + Sync;
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
@@ -64,7 +66,7 @@ pub(crate) struct Settings {
     pub explain: bool,
     /// Once set, saturation soon fails with `ErrorKind::Cancelled`.
     pub cancel: Arc<AtomicBool>,
-    pub progress: Option<Arc<dyn Fn(Progress<'_>) + Send + Sync>>,
+    pub progress: Option<Arc<Watcher>>,
 }
 
 /// A saturated region.
@@ -74,7 +76,6 @@ pub(crate) struct Saturation {
     pub stop_reason: StopReason,
     /// One for each rule that the tier allows, in the set's order.
     pub rules: Vec<RuleStats>,
-    pub iterations: usize,
     /// The size of the e-graph, attributes aside.
     pub nodes: usize,
     graph: Graph,
@@ -93,9 +94,8 @@ pub(crate) fn saturate(region: &Region, settings: &Settings) -> Result<Saturatio
         space: freeze::freeze(&graph, &imported)?.0,
         stop_reason: outcome.stop_reason,
         rules: outcome.rules,
-        iterations: outcome.iterations,
         nodes: graph.classes().filter(|class| class.data.ty.attr().is_none()).map(|class| class.len()).sum(),
-        roots: region.outputs.iter().filter_map(|&(node, _)| Some(imported[node].stored?)).collect(),
+        roots: region.outputs.iter().filter_map(|&(node, _)| imported[node].stored).collect(),
         graph,
         imported,
     })
