@@ -6,8 +6,8 @@
 mod args;
 mod completions;
 mod console;
-mod explain;
 mod cost;
+mod explain;
 mod extract;
 mod optimize;
 mod print;

@@ -9,7 +9,9 @@ use egg::Id;
 use super::analysis::{Facts, Graph};
 use super::attr::Attr;
 use super::functions::Product;
-use crate::ir::{BinaryOp, BufferizeOpts, Contraction, DType, IndexMap, Layout, ReduceOp, Scalar, TensorType, UnaryOp};
+use crate::ir::{
+    BinaryOp, BufferizeOpts, Contraction, DType, IndexMap, Layout, Padding, ReduceOp, Scalar, TensorType, UnaryOp,
+};
 
 /// A number of no particular dtype.
 #[derive(Clone, Copy, Debug)]
@@ -153,6 +155,7 @@ computed_from! {
     op: ReduceOp => Attr::Fold(op),
     opts: BufferizeOpts => Attr::Options(opts),
     map: IndexMap => Attr::Map(map.into()),
+    padding: Padding => Attr::Padding(padding.into()),
     spec: Contraction => Attr::Contraction(spec.into()),
     layout: Layout => Attr::Layout(layout.into()),
     product: Product => Val::Product(product.into()),
