@@ -166,7 +166,10 @@ impl Writer<'_> {
         }
         let in_place =
             self.signature.destinations.iter().any(|destination| matches!(destination, Destination::InPlace(_)));
-        for stage in &kernel.stages[usize::from(in_place)..] {
+        // The stage that copies an update's base need not be the first: locals come before it.
+        let copies =
+            |stage: &Stage| matches!(stage.work, Work::Map(_)) && kernel.arrays[stage.target].role != Role::Local;
+        for stage in kernel.stages.iter().filter(|stage| !(in_place && copies(stage))) {
             let (target, name) = (&kernel.arrays[stage.target], &names[stage.target]);
             let identity = match stage.work {
                 Work::Reduce(op, _) | Work::Scan { op, .. } => Some(op),
