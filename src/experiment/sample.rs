@@ -5,16 +5,21 @@
 //! since the order of near ties is the machine's noise.
 
 use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
+
+use rustc_hash::FxBuildHasher;
 
 use super::Bench;
 use crate::cost::CostModel;
-use crate::pipeline::{Attempt, Menu};
+use crate::kernel::Kernel;
+use crate::pipeline::{Attempt, Fusion, Menu};
 use crate::{ErrorKind, Optimized, Options, Program, Result, Saturated, Strategy};
 
 const RUNNERS_UP: usize = 2;
 /// How many plans are drawn for each that is wanted.
 const DRAWS: usize = 4;
+const FUSIONS: [Fusion; 5] = [Fusion::Best, Fusion::Noisy, Fusion::Best, Fusion::Noisy, Fusion::Eager];
 /// A draw that is predicted this many times slower than the pick is used only if there is no other.
 const HOPELESS: f64 = 16.0;
 
@@ -31,13 +36,34 @@ pub(super) struct Sampled {
 struct Plans {
     numbers: BTreeMap<Vec<u64>, usize>,
     origins: Vec<String>,
+    forms: Vec<Vec<u64>>,
     attempts: Vec<Attempt>,
 }
 
+/// The same for plans that compile alike: an elementwise kernel is one `map`, whatever its tiles.
+fn form(attempt: &Attempt) -> Vec<u64> {
+    let of = |kernel: &Arc<Kernel>| {
+        if !kernel.is_elementwise() {
+            return FxBuildHasher.hash_one(kernel);
+        }
+        let types = Vec::from_iter(kernel.arrays.iter().map(|array| &array.ty));
+        let work = kernel.stages.iter().flat_map(|stage| &stage.body).filter(|instr| instr.indices().is_empty());
+        FxBuildHasher.hash_one((kernel.item_count() > 1, types, Vec::from_iter(work)))
+    };
+    let mut hashes: Vec<u64> = attempt.kernels().map(of).collect();
+    hashes.sort_unstable();
+    hashes
+}
+
 impl Plans {
+    fn has_form(&self, form: &[u64]) -> bool {
+        self.forms.iter().any(|known| known == form)
+    }
+
     fn add(&mut self, origin: &str, attempt: Attempt) -> usize {
         *self.numbers.entry(attempt.identity()).or_insert_with(|| {
             self.origins.push(origin.into());
+            self.forms.push(form(&attempt));
             self.attempts.push(attempt);
             self.attempts.len() - 1
         })
@@ -69,8 +95,8 @@ impl Bench {
         }
         let mut menu = Menu::new(&saturated, &first, &machine, models[0].screen().unwrap_or(&*models[0]))?;
         let room = self.plans.min(plans.attempts.len() + RUNNERS_UP);
-        for attempt in menu.runners(1 + RUNNERS_UP)? {
-            if plans.attempts.len() < room {
+        for attempt in menu.runners(1 + 3 * RUNNERS_UP)? {
+            if plans.attempts.len() < room && !plans.has_form(&form(&attempt)) {
                 plans.add("runner-up", attempt);
             }
         }
@@ -81,9 +107,9 @@ impl Bench {
         for wide in [false, true] {
             let wanted = self.plans.saturating_sub(plans.attempts.len());
             for draw in 0..DRAWS * wanted * (1 + 3 * usize::from(wide)) {
-                let attempt = menu.draw(draw % 2 == 1, wide, &mut random)?;
+                let attempt = menu.draw(FUSIONS[draw % FUSIONS.len()], wide, &mut random)?;
                 if attempt.fits(options) && !plans.numbers.contains_key(&attempt.identity()) {
-                    pool.entry(attempt.identity()).or_insert(attempt);
+                    pool.entry(attempt.identity()).or_insert_with(|| (form(&attempt), attempt));
                 }
             }
             while plans.attempts.len() < self.plans {
@@ -92,9 +118,12 @@ impl Bench {
                     let nearest = plans.attempts.iter().map(apart).fold(f64::INFINITY, f64::min);
                     if attempt.figures.cost > hopeless { -attempt.figures.cost } else { nearest }
                 };
-                let widest =
-                    pool.iter().max_by(|a, b| gap(a.1).total_cmp(&gap(b.1))).map(|(identity, _)| identity.clone());
-                let Some(attempt) = widest.and_then(|identity| pool.remove(&identity)) else { break };
+                // Plans that compile alike are the last resort.
+                let is_new = |entry: &(Vec<u64>, Attempt)| !plans.has_form(&entry.0);
+                let widest = (pool.iter().filter(|(_, entry)| wide || is_new(entry)))
+                    .max_by(|(_, a), (_, b)| is_new(a).cmp(&is_new(b)).then(gap(&a.1).total_cmp(&gap(&b.1))))
+                    .map(|(identity, _)| identity.clone());
+                let Some((_, attempt)) = widest.and_then(|identity| pool.remove(&identity)) else { break };
                 plans.add("drawn", attempt);
             }
         }
@@ -129,7 +158,11 @@ mod tests {
             let program = text::parse(&source, "test", &LoadOptions::default()).unwrap();
             let inputs = import::draw_inputs(&program, 0).unwrap();
             let sampled = bench.sample(&program, &[options.model().unwrap()], &options).unwrap();
-            assert_eq!(sampled.iter().map(|each| each.optimized.futhark()).collect::<BTreeSet<_>>().len(), 8, "{body}");
+            assert_eq!(
+                sampled.iter().map(|each| each.optimized.plan().to_json()).collect::<BTreeSet<_>>().len(),
+                8,
+                "{body}"
+            );
             for Sampled { optimized, .. } in sampled {
                 let engine = PlanEngine::new(optimized.plan().clone(), optimized.weights().to_vec()).unwrap();
                 assert_eq!(

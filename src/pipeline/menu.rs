@@ -28,6 +28,16 @@ const NOISE: f64 = 8.0;
 /// A region, and a candidate of it.
 pub(super) type Place = (usize, usize);
 
+/// How a drawn plan is cut into kernels.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fusion {
+    /// As the cheapest plan is.
+    Best,
+    /// As is cheapest under noisy costs.
+    Noisy,
+    Eager,
+}
+
 /// The candidates of a saturated program under one model.
 pub(crate) struct Menu<'a> {
     pub(super) saturated: &'a Saturated,
@@ -37,6 +47,8 @@ pub(crate) struct Menu<'a> {
     pub(super) candidates: Vec<Candidates>,
     /// How many candidates of each region were enumerated. Those after are other schedules of them.
     enumerated: Vec<usize>,
+    /// The eager strategy's candidates in each region.
+    eager: Vec<Vec<usize>>,
     /// The cheapest selection.
     pub(super) best: Vec<Picks>,
     schedules: FxHashMap<(Arc<Cone>, bool), Vec<Arc<Priced>>>,
@@ -54,7 +66,7 @@ impl<'a> Menu<'a> {
         let mut pricer = Pricer::new(machine, model, None);
         let mut search = Search { saturated, options, machine, model, clock: &mut Clock::default() };
         let budget = options.selection.clone().cancel(options.cancel.clone());
-        let (mut candidates, mut enumerated, mut best) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut candidates, mut enumerated, mut eager, mut best) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for ((found, fixed), region) in search.enumerate(&mut pricer, false)?.into_iter().zip(&saturated.regions) {
             let mut starts: Vec<&[usize]> = fixed.iter().map(Vec::as_slice).collect();
             let allowed = match starts.pop() {
@@ -64,9 +76,10 @@ impl<'a> Menu<'a> {
             best.push(Selection::new(&found, &region.outputs, allowed).solve(&budget, &starts)?);
             enumerated.push(found.all.len());
             candidates.push(found);
+            eager.extend(fixed.into_iter().next());
         }
         let (schedules, added) = Default::default();
-        Ok(Self { saturated, options, model, pricer, candidates, enumerated, best, schedules, added })
+        Ok(Self { saturated, options, model, pricer, candidates, enumerated, eager, best, schedules, added })
     }
 
     pub(super) fn attempt(&mut self, picks: &[Picks]) -> Result<Attempt> {
@@ -85,7 +98,7 @@ impl<'a> Menu<'a> {
     /// Candidates for the `count` next schedules of an enumerated candidate.
     pub(super) fn runners_up(&mut self, place: Place, count: usize) -> Result<Vec<usize>> {
         let (region, number) = place;
-        if number < self.enumerated[region] && !self.added.contains_key(&place) {
+        if count > 0 && number < self.enumerated[region] && !self.added.contains_key(&place) {
             let (machine, mut added) = (self.pricer.machine, Vec::new());
             let own = self.candidates[region].all[number].priced.kernel(machine)?;
             for priced in self.schedules(place, false)? {
@@ -161,14 +174,15 @@ impl<'a> Menu<'a> {
         own.into_iter().chain(added.copied()).collect()
     }
 
-    /// A plan with its kernels chosen under noisy costs if `noisy`, and tiled at random.
-    pub fn draw(&mut self, noisy: bool, wide: bool, random: &mut fastrand::Rng) -> Result<Attempt> {
+    /// A plan tiled at random; with `wide`, also in ways that search never tries.
+    pub fn draw(&mut self, fusion: Fusion, wide: bool, random: &mut fastrand::Rng) -> Result<Attempt> {
         let mut picks = self.best.clone();
-        for region in (0..picks.len()).filter(|_| noisy) {
+        for region in (0..picks.len()).filter(|_| fusion != Fusion::Best) {
             for candidate in &mut self.candidates[region].all {
                 candidate.cost *= NOISE.powf(2.0 * random.f64() - 1.0);
             }
-            let other = self.solve(region, self.offered(region), &[]);
+            let allowed = if fusion == Fusion::Eager { self.eager[region].clone() } else { self.offered(region) };
+            let other = self.solve(region, allowed, &[]);
             self.candidates[region].all.iter_mut().for_each(|candidate| candidate.cost = candidate.modelled);
             picks[region] = other.unwrap_or_else(|| picks[region].clone());
         }

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 pub use explain::explain;
-pub(crate) use menu::Menu;
+pub(crate) use menu::{Fusion, Menu};
 pub use optimized::Optimized;
 pub(crate) use search::Attempt;
 use search::{Found, Search};
