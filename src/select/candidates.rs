@@ -130,7 +130,7 @@ impl Enumerator<'_, '_> {
     fn offer_cut(&mut self, graph: Graph<'_>, cut: &Cut, todo: &mut Demand) -> Result<()> {
         let mut plain = f64::INFINITY;
         let has_buffers = |class: &ClassId| {
-            graph.space.classes[class.0].loads.len() > 1 || graph.space.classes[class.0].recipes.len() > 1
+            let class = &graph.space.classes[class.0]; class.loads.len() > 1 || class.recipes.iter().any(|recipe| matches!(recipe.op, Op::View(_)))
         };
         let has_product = cut.inside.iter().any(|&class| matches!(graph.op(class), Some(Op::Contract(_))));
         let menu = [

@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex};
 use eggja::import::{self, LoadOptions};
 use eggja::plan::{BufferRole, Plan};
 use eggja::rules::RuleSet;
-use eggja::run::PlanEngine;
+use eggja::run::{PlanEngine, Toolchain};
 use eggja::saturate::Realize;
-use eggja::{Builder, DType, ErrorKind, Observer, Optimized, Options, Phase, Program, Strategy, UnaryOp};
+use eggja::{Backend, Builder, DType, ErrorKind, Observer, Optimized, Options, Phase, Program, Strategy, UnaryOp};
 
 fn parse(source: &str) -> Program {
     import::text::parse(source, "test.eggja", &LoadOptions::default()).unwrap()
@@ -174,4 +174,19 @@ fn a_report_in_format_1_opens() {
     let report = eggja::report::Report::from_json(include_str!("../fixtures/report-v1.json")).unwrap();
     assert_eq!((report.after.kernels, report.strategy), (1, Strategy::Saturate));
     assert!(report.before.kernels > 3);
+}
+
+#[test]
+fn an_update_in_place_runs_the_stages_that_make_its_values() {
+    let mut program = parse(
+        "(input cache f32 [50 16]) (input at i64 [1]) (input x f32 [1 16]) (output next (update 0 cache at (softmax x)))",
+    );
+    program.donate("cache").unwrap();
+    let inputs = import::draw_inputs(&program, 1).unwrap();
+    for backend in [Backend::C, Backend::OpenCl] {
+        let optimized = optimize(&program, |options| options.futhark.backend_target = backend.name().into());
+        let built = Toolchain::find().unwrap().build(optimized.futhark(), backend).unwrap();
+        let got = built.run(optimized.weights(), &inputs).unwrap();
+        assert_eq!(eggja::mismatch(&got, &program.run(&inputs).unwrap()), None, "{backend}");
+    }
 }
