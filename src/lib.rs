@@ -1,40 +1,46 @@
-//! Eggja.
-#![allow(dead_code, unused_imports)]
-
-mod error;
-pub mod extract;
-
-mod ir;
-
-mod eval;
-
-pub mod import;
-
-pub mod rules;
-
-pub mod saturate;
-
-mod kernel;
-
-pub mod cost;
-
-mod select;
-
-pub mod plan;
-
-mod futhark;
-
-pub mod run;
-
-pub mod report;
-
-mod options;
-
-mod pipeline;
+//! An equality-saturation optimizer for tensor programs.
+//!
+//! Eggja searches for what to store, what to recompute and what to overwrite, and writes the cheapest
+//! program as a tile [plan] and as Futhark.
+//!
+//! ```
+//! use eggja::{Options, import};
+//!
+//! let source = "(input x f32 [64 512]) (output y (softmax x))";
+//! let program = import::text::parse(source, "softmax.eggja", &Default::default())?;
+//! let optimized = eggja::optimize(&program, &Options::default())?;
+//! assert_eq!((optimized.report().before.kernels, optimized.plan().kernels()), (5, 1));
+//! assert!(optimized.futhark().contains("entry main"));
+//! # Ok::<(), eggja::Error>(())
+//! ```
+//!
+//! | to | see |
+//! |---|---|
+//! | make a [`Program`] | [`import`] for ONNX and text, or [`Builder`] |
+//! | optimize it | [`optimize`] and [`Options`]; [`Saturated`] to select many times |
+//! | run it | [`run`], or [`Program::run`] for the reference engine |
+//! | write rules | [`rules`] and [`authoring`] |
+//! | try a cost model | [`cost`] |
+//! | extract from any e-graph | [`extract`] |
 
 pub mod authoring;
-
+pub mod cost;
+mod error;
+mod eval;
 pub mod experiment;
+pub mod extract;
+mod futhark;
+pub mod import;
+mod ir;
+mod kernel;
+mod options;
+mod pipeline;
+pub mod plan;
+pub mod report;
+pub mod rules;
+pub mod run;
+pub mod saturate;
+mod select;
 
 pub use error::{Error, ErrorKind, Result};
 pub use eval::mismatch;

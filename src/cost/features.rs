@@ -62,7 +62,7 @@ impl KernelFeatures {
     /// The features of the same kernel when a result takes an operand's memory.
     pub(crate) fn in_place(mut self, kernel: &Kernel, machine: &Machine) -> Self {
         if kernel.has_scatter() {
-            return Self::of_stages(kernel, &kernel.stages[1..], machine);
+            return Self::of_stages(kernel, &Vec::from_iter(kernel.stages_to_run(true).cloned()), machine);
         }
         // Tiles are computed aside and copied back, unless each element is written where it is read.
         if !kernel.is_elementwise() {
@@ -234,7 +234,7 @@ impl KernelFeatures {
             .filter(|&number| matches!(kernel.arrays[number].role, Role::Read(_)))
             .map(|number| (number, touched(number)))
             .collect();
-        let scattered = stages.first().filter(|stage| matches!(stage.work, Work::Scatter { .. }));
+        let scattered = stages.last().filter(|_| stages.len() < kernel.stages.len());
         let mut staged = 0.0;
         for (_, result) in kernel.results() {
             let elements = scattered.map_or(result.ty.elements(), |stage| stage.folded.iter().product());

@@ -36,7 +36,7 @@ impl Writer<'_> {
         let by_element = if fresh { kernel.stages.len() == 1 } else { parallel && !self.signature.assembles() };
         if by_element && kernel.is_elementwise() {
             self.elementwise(parallel);
-        } else if kernel.item_count() == 1 || (!parallel && !(fresh && contiguous)) {
+        } else if kernel.item_count() == 1 || !(parallel || (fresh && contiguous)) {
             self.sequential();
         } else if fresh || !contiguous {
             self.parallel(parallel);
@@ -166,10 +166,7 @@ impl Writer<'_> {
         }
         let in_place =
             self.signature.destinations.iter().any(|destination| matches!(destination, Destination::InPlace(_)));
-        // The stage that copies an update's base need not be the first: locals come before it.
-        let copies =
-            |stage: &Stage| matches!(stage.work, Work::Map(_)) && kernel.arrays[stage.target].role != Role::Local;
-        for stage in kernel.stages.iter().filter(|stage| !(in_place && copies(stage))) {
+        for stage in kernel.stages_to_run(in_place) {
             let (target, name) = (&kernel.arrays[stage.target], &names[stage.target]);
             let identity = match stage.work {
                 Work::Reduce(op, _) | Work::Scan { op, .. } => Some(op),

@@ -1,6 +1,7 @@
 //! A kernel's body for GPU targets: plain `map`, `reduce`, `scan` and `scatter`, which Futhark tiles itself.
 //!
-//! An item is one element of the results, and each of its locals is a scalar.
+//! An item is one element of the results, and each of its locals is a scalar. Every reduction is
+//! declared commutative: that is the faster form, and the other gives wrong answers on PoCL.
 
 use super::code::{self, Code, tuple};
 use super::cpu::variable;
@@ -103,7 +104,7 @@ impl Writer<'_> {
                 Work::Reduce(op, value) => {
                     let operator = self.operator(op, dtype);
                     let opened: String = folds
-                        .map(|(var, extent)| format!(" reduce {operator} (tabulate {extent} (\\{var} ->"))
+                        .map(|(var, extent)| format!(" reduce_comm {operator} (tabulate {extent} (\\{var} ->"))
                         .collect();
                     self.out.open(format!("{name} {}({opened}", if dtype == DType::F16 { "f16.f32 " } else { "" }));
                     self.yields(stage, value, |value| value);
@@ -114,11 +115,11 @@ impl Writer<'_> {
                         (kernel.dtypes(&stage.body)[value], code::var(Var::Loop(target.region.len() as u32)));
                     let (t, better) = (scalar::computed(own), scalar::takes_over(max, last, own, "y", "x"));
                     let pick = format!(
-                        "(\\(x: {t}, i: i64) (y: {t}, j: i64) -> if j >= 0 && (i < 0 || {better}) then (y, j) else (x, i))"
+                        "(\\(p: ({t}, i64)) (q: ({t}, i64)) -> let ((x, i), (y, j)) = if p.1 < q.1 then (p, q) else (q, p) in if j >= 0 && (i < 0 || {better}) then (y, j) else (x, i))"
                     );
                     let none = scalar::literal(ReduceOp::Sum.identity(own));
                     self.out.open(format!(
-                        "{name} (reduce {pick} ({none}, -1) (tabulate {} (\\{position} ->",
+                        "{name} (reduce_comm {pick} ({none}, -1) (tabulate {} (\\{position} ->",
                         stage.folded[0]
                     ));
                     self.yields(stage, value, |value| format!("({value}, {position})"));

@@ -63,10 +63,10 @@ impl Drafts {
     pub fn kernel(&self, schedule: &Schedule, machine: &Machine) -> Option<Kernel> {
         let mut kernel = tile::tile(self.kernels.get(schedule.draft)?, &schedule.tile)?;
         lanes::assign(&mut kernel, machine, schedule.lane);
-        // A GPU thread keeps scalars only; a scan, which is parallel there, is its kernel's one local.
+        // A GPU thread keeps scalars only, and none for an update. A scan is parallel there, and alone.
         let locals = || kernel.arrays.iter().filter(|array| array.role == Role::Local);
         let fits = !machine.target.backend.is_gpu()
-            || locals().all(|array| array.capacity == 1)
+            || locals().all(|array| array.capacity == 1 && !kernel.has_scatter())
             || kernel.lone_scan().is_some();
         fits.then_some(kernel)
     }

@@ -79,14 +79,6 @@ impl Kernel {
         }
     }
 
-    /// The operand and the element offset from which `stage` copies a run, if that is all it does.
-    pub fn copied_run(&self, stage: &Stage) -> Option<(ArrayId, i64)> {
-        let (Work::Map(_), [Instr::Load { array, at }]) = (&stage.work, &stage.body[..]) else { return None };
-        let (source, target) = (&self.arrays[*array], &self.arrays[stage.target]);
-        matches!(source.role, Role::Read(_)).then_some(())?;
-        Some((*array, source.address(at).plus(&target.address(&target.coordinates()), -1).as_constant()?))
-    }
-
     /// Whether the kernel has no locals, and all its indices follow the flat position being written.
     pub fn is_elementwise(&self) -> bool {
         self.stages.iter().all(|stage| self.by_position(stage, &Index::var(Var::Loop(0), 2)).is_some())
@@ -116,6 +108,14 @@ impl Kernel {
     /// Whether the kernel is an `update`.
     pub fn has_scatter(&self) -> bool {
         self.stages.iter().any(|stage| matches!(stage.work, Work::Scatter { .. }))
+    }
+
+    /// The stages, less the one that copies the base of an `update` if that is made `in_place`.
+    pub fn stages_to_run(&self, in_place: bool) -> impl Iterator<Item = &Stage> {
+        let copies_base = move |stage: &Stage| {
+            in_place && matches!(stage.work, Work::Map(_)) && self.arrays[stage.target].role != Role::Local
+        };
+        self.stages.iter().filter(move |stage| !copies_base(stage))
     }
 
     /// The axis of the scan, if the kernel is one scan and a copy of it.

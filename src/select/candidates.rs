@@ -130,7 +130,8 @@ impl Enumerator<'_, '_> {
     fn offer_cut(&mut self, graph: Graph<'_>, cut: &Cut, todo: &mut Demand) -> Result<()> {
         let mut plain = f64::INFINITY;
         let has_buffers = |class: &ClassId| {
-            let class = &graph.space.classes[class.0]; class.loads.len() > 1 || class.recipes.iter().any(|recipe| matches!(recipe.op, Op::View(_)))
+            let class = &graph.space.classes[class.0];
+            class.loads.len() > 1 || class.recipes.iter().any(|recipe| matches!(recipe.op, Op::View(_)))
         };
         let has_product = cut.inside.iter().any(|&class| matches!(graph.op(class), Some(Op::Contract(_))));
         let menu = [
