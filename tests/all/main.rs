@@ -4,6 +4,7 @@ mod authoring;
 mod cli;
 mod cost;
 mod explain;
+mod onnx;
 mod optimizer;
 mod plan;
 mod property;

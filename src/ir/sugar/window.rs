@@ -7,6 +7,9 @@ use crate::error::{bail, ensure};
 use crate::ir::limits::MAX_ELEMENTS;
 use crate::ir::{Builder, Contraction, Op, ReduceOp, Scalar, Tensor, TensorType, Value, row_major};
 
+/// Along an axis with more positions, an average counts its taps when it runs, not in a table.
+const MAX_LISTED_COUNTS: usize = 1 << 16;
+
 /// How the window of a convolution or a pool moves. Each list has one entry for each spatial axis,
 /// or is empty for the default.
 ///
@@ -165,8 +168,15 @@ impl Builder {
                 }
                 let mut shape = vec![1; sweeps.len() - axis];
                 shape[0] = sweep.positions;
-                let count = |position| Scalar::from_int(dtype, sweep.taps_within(position, from, to) as i128);
-                varying.push(b.weight(Tensor::from_fn(TensorType::new(dtype, shape)?, count)?)?);
+                varying.push(if sweep.positions <= MAX_LISTED_COUNTS {
+                    let count = |position| Scalar::from_int(dtype, sweep.taps_within(position, from, to) as i128);
+                    b.weight(Tensor::from_fn(TensorType::new(dtype, shape)?, count)?)?
+                } else {
+                    let ones = b.full(Scalar::from_int(dtype, 1), &[1, 1, to - from])?;
+                    let counts =
+                        b.pool(ReduceOp::Sum, ones, &[Sweep { extent: to - from, pads: (from, 0), ..*sweep }])?;
+                    b.reshape(counts, &shape)?
+                });
             }
             let first = if uniform == 1 { varying.pop() } else { None };
             let first = first.map_or_else(|| b.scalar(dtype, uniform as f64), Ok)?;
@@ -195,5 +205,27 @@ impl Builder {
             .chain(spatial().map(|(sweep, unit)| (sweep.taps, unit.saturating_mul(sweep.dilation as i64))))
             .unzip();
         self.strided(padded, &shape, &strides, 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ir::DType;
+
+    fn averaged(extent: usize) -> crate::Program {
+        let mut b = Builder::new();
+        let x = b.input("x", DType::F32, &[1, 1, extent]).unwrap();
+        let y = b.avg_pool(x, &[3], &Window { pads: vec![(2, 1)], ..Window::default() }).unwrap();
+        b.output("y", y).unwrap();
+        b.finish().unwrap()
+    }
+
+    #[test]
+    fn a_long_average_needs_no_table_and_still_leaves_the_padding_out() {
+        assert!(averaged(1 << 30).weights.is_empty());
+        let extent = MAX_LISTED_COUNTS + 1;
+        let fives = Tensor::from_f32(&[1, 1, extent], &vec![5.0; extent]).unwrap();
+        assert_eq!(averaged(extent).run(&[fives]).unwrap()[0].to_f64(), vec![5.0; extent + 1]);
     }
 }
