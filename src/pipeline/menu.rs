@@ -28,6 +28,9 @@ const NOISE: f64 = 8.0;
 /// A region, and a candidate of it.
 pub(super) type Place = (usize, usize);
 
+/// A kernel in one schedule, and its cost.
+type Tiling = (Arc<Kernel>, f64);
+
 /// How a drawn plan is cut into kernels.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Fusion {
@@ -204,7 +207,7 @@ impl<'a> Menu<'a> {
     }
 
     /// For each kernel of the cheapest plan, its schedules with their costs, cheapest first.
-    pub fn tilings(&mut self) -> Result<Vec<Vec<(Arc<Kernel>, f64)>>> {
+    pub fn tilings(&mut self) -> Result<Vec<Vec<Tiling>>> {
         let machine = self.pricer.machine;
         let one = |priced: Arc<Priced>| Ok((priced.kernel(machine)?, priced.cost));
         places(&self.best)
