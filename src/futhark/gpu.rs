@@ -9,6 +9,7 @@ use super::scalar::{self, Body};
 use super::{Destination, Library, Signature};
 use crate::ir::index::{Index, Var};
 use crate::ir::{DType, ReduceOp};
+use crate::kernel::body::varying;
 use crate::kernel::{ArrayId, InstrId, Kernel, Role, Stage, Work};
 
 pub(super) struct Writer<'a> {
@@ -89,9 +90,29 @@ impl Writer<'_> {
         self.kernel.grid.iter().zip(0..).map(|(&extent, number)| (Var::Item(number), extent)).collect()
     }
 
+    /// Opens the `tabulate`s over the items, and gives their extents.
+    ///
+    /// Futhark 0.25 lifts a fold out of an innermost `map` that it does not depend on, tiles it, and
+    /// then writes that map's rows out of bounds. One flat `map` leaves it nothing to lift.
+    fn enter_items(&mut self) -> Vec<usize> {
+        let (kernel, vars) = (self.kernel, self.item_vars());
+        let innermost = vars.iter().rev().find(|&&(_, extent)| extent > 1).map(|&(var, _)| var);
+        let lifts = |stage: &Stage| {
+            !stage.folded.is_empty() && !varying(&stage.body, |var| Some(var) == innermost).contains(&true)
+        };
+        if innermost.is_none() || !kernel.stages.iter().any(lifts) {
+            return self.enter("let items = ", vars);
+        }
+        let extents = self.enter("let items = ", [(code::ITEM, kernel.item_count())]);
+        for (number, at) in Index::var(code::ITEM, kernel.item_count()).unflatten(&kernel.grid).iter().enumerate() {
+            self.out.line(format!("let w{number} = {}", code::index(at)));
+        }
+        extents
+    }
+
     fn items(&mut self) {
         let kernel = self.kernel;
-        let extents = self.enter("let items = ", self.item_vars());
+        let extents = self.enter_items();
         for stage in &kernel.stages {
             let target = &kernel.arrays[stage.target];
             let folds = stage
