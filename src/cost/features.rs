@@ -22,6 +22,8 @@ const SPARSE_SCALARS: f64 = 1.06;
 /// Clang vectorizes a loop only if this many run-time checks show that its store overlaps no load.
 /// Loads a constant apart share one.
 const MAX_STREAMS: usize = 8;
+/// A tile this small is copied out while the next item already runs.
+const BUFFERED_BYTES: f64 = 4096.0;
 const CACHE_LINE: f64 = 64.0;
 
 /// What a kernel does, summed over its work items. A ragged item counts as a whole one.
@@ -265,7 +267,7 @@ impl KernelFeatures {
             self.traffic[warm] +=
                 (each * self.items - first) * if stages.iter().any(tiled) { NOT_PREFETCHED } else { 1.0 };
         }
-        self.traffic[cold] += 1.5 * self.bytes_written;
+        self.traffic[cold] += self.bytes_written * if staged <= BUFFERED_BYTES { 1.0 } else { 1.5 };
         if machine.target.backend.is_gpu() {
             return;
         }

@@ -165,6 +165,9 @@ impl Index {
     }
 
     pub fn add_term(&mut self, atom: &Atom, scale: i64) {
+        if scale != 0 && self.terms.last().is_none_or(|(last, _)| last < atom) {
+            return self.terms.push((atom.clone(), scale));
+        }
         match self.terms.binary_search_by(|(other, _)| other.cmp(atom)) {
             Ok(at) if self.terms[at].1 == -scale => drop(self.terms.remove(at)),
             Ok(at) => self.terms[at].1 += scale,
@@ -199,6 +202,10 @@ impl Index {
     pub fn div_mod(&self, by: i64) -> (Self, Self) {
         if by == 1 {
             return (self.clone(), Self::default());
+        }
+        let (least, most) = self.bounds();
+        if 0 <= least && most < by {
+            return (Self::default(), self.clone());
         }
         // A scale may be a multiple of `by`, or straddle two digits as a diagonal's does.
         let exact = self.div_mod_exactly(by, multiple(by)).or_else(|| self.div_mod_exactly(by, |scale| scale / by));
