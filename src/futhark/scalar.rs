@@ -168,7 +168,7 @@ impl Library {
             Xor if boolean => format!("{a} != {b}"),
             Max | Min if float => {
                 let beats = if op == Max { ">" } else { "<" };
-                return format!("if {t}.isnan {a} then {a} else if {a} {beats} {b} then {a} else {b}");
+                return format!("if {a} {beats} {b} || {t}.isnan {a} then {a} else {b}");
             }
             Max | Min => format!("{t}.{op} {a} {b}"),
             Add => format!("{a} + {b}"),
