@@ -66,7 +66,8 @@ impl<'a> Body<'a> {
     /// The value of the stage's `instr`, and a use of each check, which Futhark would otherwise drop.
     pub fn checked(&self, instr: InstrId) -> String {
         let checks = (0..self.instrs.len()).filter(|&number| matches!(self.instrs[number], Instr::Check { .. }));
-        checks.fold(self.value(instr), |value, check| format!("(assert index_{check}_is_in_bounds {value})"))
+        // Futhark turns a `map` of bare loads into a slice and loses their assertions, unless they are opaque.
+        checks.fold(self.value(instr), |value, check| format!("(assert index_{check}_is_in_bounds (opaque {value}))"))
     }
 
     /// Binds each instruction that is `wanted`. `element` gives an array's element.

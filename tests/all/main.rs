@@ -1,6 +1,7 @@
 //! The integration tests, in one binary to save link time.
 
 mod authoring;
+mod bounds;
 mod cli;
 mod cost;
 mod explain;
@@ -10,5 +11,4 @@ mod plan;
 mod property;
 mod rules;
 mod text;
-#[cfg(feature = "cli")]
 mod tutorial;
