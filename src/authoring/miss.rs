@@ -63,7 +63,8 @@ pub(super) fn nearest(part: &Part<'_>, production: &Production, unhindered: &str
     ((kept, 0), miss(part, production, class, &subst, reason))
 }
 
-fn matches(graph: &Graph, pattern: &Term, sort: Sort) -> Vec<(Id, Subst)> {
+/// The matches of `pattern`, in every order of its commutative operands.
+pub(super) fn matches(graph: &Graph, pattern: &Term, sort: Sort) -> Vec<(Id, Subst)> {
     let orders = patterns(pattern).unwrap_or_default();
     let places = candidates(graph, pattern, sort).into_iter().flat_map(|class| orders.iter().map(move |o| (class, o)));
     let found = places.filter_map(|(class, order)| order.search_eclass_with_limit(graph, class, MAX_MATCHES));

@@ -102,6 +102,10 @@ pub(crate) fn saturate(region: &Region, settings: &Settings) -> Result<Saturatio
 }
 
 impl Saturation {
+    pub fn graph(&self) -> &Graph {
+        &self.graph
+    }
+
     pub fn has_explanations(&self) -> bool {
         self.graph.are_explanations_enabled()
     }

@@ -104,6 +104,14 @@ fn a_rule_that_never_fires_fails() {
 }
 
 #[test]
+fn examples_supply_instances_that_cannot_be_drawn() {
+    let particular = ":when (= (* (* (extent ?x 0) 7) 11) 5929) :fires (input x f32 [77]) (output y (mul 2 x))";
+    assert_eq!(failure(&format!(":exact (mul ?x 2) => (add ?x ?x) {particular}")), None);
+    let wrong = failure(&format!(":exact (mul ?x 2) => (mul ?x ?x) {particular}"));
+    assert!(matches!(wrong, Some(Failure::Counterexample(_))), "{wrong:?}");
+}
+
+#[test]
 fn examples_must_do_what_they_say() {
     let rule = ":exact (mul ?x 2) => (add ?x ?x)\n";
     for (example, message) in [

@@ -4,7 +4,7 @@ use crate::import::sexp::{Source, Span};
 use crate::import::{LoadOptions, text};
 use crate::ir::regions::Function;
 use crate::rules::{FloatTier, Rule, RuleSet};
-use crate::saturate::{Settings, saturate};
+use crate::saturate::{Saturation, Settings, saturate};
 use crate::{Program, Result};
 
 /// Examples are saturated as for 32-byte vectors, whatever the machine, so that they mean the same everywhere.
@@ -29,6 +29,17 @@ pub(super) fn run(rule: &Rule, context: &RuleSet) -> Result<Vec<Program>, String
         }
     }
     Ok(programs)
+}
+
+/// The regions of the examples on which `rule` must fire, saturated without it.
+pub(super) fn saturated_without(rule: &Rule) -> Vec<Saturation> {
+    let (name, text) = &rule.0.file;
+    let mut settings = Settings { panel_bytes: Some(PANEL_BYTES), ..Settings::default() };
+    settings.rules.retain(|other| other.name() != rule.name());
+    let examples = rule.0.examples.iter().filter(|example| example.fires);
+    let programs = examples.filter_map(|example| program(Source { name, text }, example.span).ok());
+    let regions = programs.flat_map(|program| Function::new(&program).regions);
+    regions.filter_map(|region| saturate(&region, &settings).ok()).collect()
 }
 
 fn program(source: Source<'_>, span: Span) -> Result<Program> {

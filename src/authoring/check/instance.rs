@@ -4,12 +4,12 @@ use egg::{Id, Subst, Var};
 
 use super::propose::{Mentions, Proposal, Proposer, with};
 use super::tape::Tape;
-use crate::ir::{BufferizeOpts, DeviceSpec, Op, TensorType};
-use crate::rules::analysis::{Analyzer, Graph, attr};
+use crate::ir::{BufferizeOpts, DeviceSpec, IndexMap, Op, TensorType};
+use crate::rules::analysis::{Analyzer, Facts, Graph, attr};
 use crate::rules::attr::{Attr, Sort};
 use crate::rules::build::Built;
 use crate::rules::lang::{Head, Node, Type};
-use crate::rules::rewrite::{Action, Production, Refusal};
+use crate::rules::rewrite::{Action, Production, Refusal, patterns};
 use crate::rules::term::{Bindings, Term};
 use crate::rules::value::Val;
 
@@ -59,16 +59,43 @@ impl<'a> Instances<'a> {
         let mut types = Proposer::new(tape, &self.mentions, self.large);
         let want = TensorType::new(types.dtype(), types.shape()).map_err(|_| None)?;
         let panel_bytes = Some(8 << types.tape.below(2));
-        let mut drawer = Drawer {
+        let mut drawer = self.drawer(types, panel_bytes);
+        let root = drawer.term(Some(&self.production.left), self.production.sort(), &want, 0).ok_or(None)?;
+        let root = drawer.siblings(root).unwrap_or(root);
+        self.finish(drawer, root)
+    }
+
+    /// The instance that has the types, attributes and constants of a match in another e-graph, and
+    /// new data for its variables.
+    pub fn like(&self, other: &Graph, matched: &Subst) -> Option<Instance> {
+        let mut drawer =
+            self.drawer(Proposer::new(Tape::replay(Vec::new()), &self.mentions, true), other.analysis.panel_bytes);
+        let mut copies = rustc_hash::FxHashMap::default();
+        for var in (0..self.production.variables.len() as u32).map(Var::from_u32) {
+            let Some(class) = matched.get(var).map(|&class| other.find(class)) else { continue };
+            let copy = match copies.get(&class) {
+                Some(&copy) => copy,
+                None => drawer.copy(&other[class].data)?,
+            };
+            copies.insert(class, copy);
+            drawer.subst.insert(var, copy);
+        }
+        let root = drawer.graph.add_instantiation(&patterns(&self.production.left)?.first()?.ast, &drawer.subst);
+        self.finish(drawer, root).ok()
+    }
+
+    fn drawer<'d>(&'d self, types: Proposer<'d>, panel_bytes: Option<usize>) -> Drawer<'d> {
+        Drawer {
             production: self.production,
             most: MAX_ELEMENTS[usize::from(self.large)],
             types,
             graph: Graph::new(Analyzer { panel_bytes, importing: true, ..Analyzer::default() }),
             subst: Subst::default(),
             leaves: Vec::new(),
-        };
-        let root = drawer.term(Some(&self.production.left), self.production.sort(), &want, 0).ok_or(None)?;
-        let root = drawer.siblings(root).unwrap_or(root);
+        }
+    }
+
+    fn finish(&self, drawer: Drawer<'_>, root: Id) -> Result<Instance, Option<Refusal<'a>>> {
         let Drawer { mut graph, subst, types, .. } = drawer;
         graph.rebuild();
         let right = self.production.build(&graph, root, &subst)?;
@@ -151,6 +178,27 @@ impl Drawer<'_> {
         Some(id)
     }
 
+    /// A class of which the same is known as of one in another e-graph.
+    fn copy(&mut self, facts: &Facts) -> Option<Id> {
+        let Some(ty) = facts.ty.tensor() else { return Some(self.graph.add(Node::Attr(facts.ty.attr()?.clone()))) };
+        let live =
+            ty.shape.iter().enumerate().map(|(axis, &extent)| if facts.dead >> axis & 1 == 1 { 1 } else { extent });
+        let small = TensorType::new(ty.dtype, Vec::from_iter(live)).ok().filter(|_| ty.elements() <= self.most)?;
+        let map = IndexMap::broadcast(&small.shape, &ty.shape).ok()?;
+        let mut id = self.leaf(match facts.constant {
+            Some(value) => Op::Literal(value, small.shape),
+            None if facts.is_static => Op::Weight(self.graph.analysis.added, small),
+            None => Op::Input(self.graph.analysis.added, small),
+        });
+        if facts.dead != 0 {
+            let map = self.graph.add(Node::Attr(Attr::Map(map.into())));
+            id = self.add(Head::View, vec![map, id])?;
+        }
+        let Some(opts) = facts.ty.options() else { return Some(id) };
+        let opts = self.graph.add(Node::Attr(Attr::Options(opts.clone())));
+        self.add(Head::Bufferize, vec![opts, id])
+    }
+
     /// A new input or weight.
     fn data(&mut self, ty: &TensorType) -> Id {
         let leaf = if self.types.tape.below(5) < 3 { Op::Input } else { Op::Weight };
@@ -163,7 +211,7 @@ impl Drawer<'_> {
 
     fn broadcast(&mut self, want: &TensorType) -> Option<Id> {
         let small: Vec<usize> = want.shape.iter().map(|&n| if self.types.tape.one_in(2) { n } else { 1 }).collect();
-        let map = crate::ir::IndexMap::broadcast(&small, &want.shape).ok()?;
+        let map = IndexMap::broadcast(&small, &want.shape).ok()?;
         let source = self.data(&TensorType::new(want.dtype, small).ok()?);
         let map = self.graph.add(Node::Attr(Attr::Map(map.into())));
         self.add(Head::View, vec![map, source])

@@ -136,7 +136,7 @@ fn draw(rule: &Rule, options: &CheckOptions) -> RuleCheck {
     let mut instances = 0;
     let failure = rule.directions().iter().enumerate().find_map(|(number, direction)| {
         let mut search = search::Search::new(direction, rule.tier(), options.seed);
-        let mut failure = search.run(options.instances.max(1), &mut instances).err()?;
+        let mut failure = search.run(rule, options.instances.max(1), &mut instances).err()?;
         if let (1, Failure::Counterexample(Counterexample { reason, .. }) | Failure::NoInstance(reason)) =
             (number, &mut failure)
         {
@@ -187,7 +187,10 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Counterexample(counterexample) => write!(f, "{counterexample}"),
-            Self::NoInstance(reasons) => write!(f, "the rule could not be instantiated: {reasons}"),
+            Self::NoInstance(reasons) => write!(
+                f,
+                "the rule could not be instantiated: {reasons}\nhelp: a `:fires` example can supply an instance"
+            ),
             Self::Example(message) => f.write_str(message),
         }
     }

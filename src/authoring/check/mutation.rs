@@ -1,6 +1,6 @@
 //! The checker's own test: it must reject the stock rules once they are spoiled.
 //!
-//! Only drawn instances count here, not examples. `tests/fixtures/surviving-mutants.txt` lists the
+//! Only counterexamples count here, not failing examples. `tests/fixtures/surviving-mutants.txt` lists the
 //! mutants that pass. One that it does not list as sound counts as missed.
 
 use std::collections::BTreeMap;

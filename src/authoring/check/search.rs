@@ -9,17 +9,20 @@ use super::judge::{Verdict, judge};
 use super::sides::{Data, Sides};
 use super::tape::{self, Tape};
 use super::values::{self, Mix};
-use super::{Counterexample, Failure};
+use super::{Counterexample, Failure, examples};
+use crate::authoring::miss::matches;
 use crate::ir::{Op, Tensor};
-use crate::rules::FloatTier;
 use crate::rules::lang::Type;
 use crate::rules::rewrite::Direction;
 use crate::rules::value::Val;
+use crate::rules::{FloatTier, Rule};
 
 /// How many draws are allowed for each instance wanted.
 const DRAWS_PER_INSTANCE: usize = 50;
 /// How many instances are tried where only large ones pass the guards.
 const LARGE_INSTANCES: usize = 12;
+/// How many times over an instance from an example gets the usual trials.
+const EXAMPLE_ROUNDS: usize = 2;
 /// How many simpler instances shrinking tries, and how many elements it simplifies.
 const SHRINK_STEPS: usize = 2000;
 
@@ -44,7 +47,7 @@ impl<'a> Search<'a> {
     }
 
     /// Tries `wanted` instances, and counts in `held` those on which the rule holds.
-    pub fn run(&mut self, wanted: usize, held: &mut usize) -> Result<(), Failure> {
+    pub fn run(&mut self, rule: &Rule, wanted: usize, held: &mut usize) -> Result<(), Failure> {
         let mut refusals = BTreeMap::<String, usize>::new();
         for (large, enough) in [(false, wanted), (true, wanted.min(LARGE_INSTANCES))] {
             self.instances.large = large;
@@ -78,11 +81,34 @@ impl<'a> Search<'a> {
                 return Ok(());
             }
         }
+        if self.try_examples(rule, held)? {
+            return Ok(());
+        }
         let mut commonest: Vec<(String, usize)> = refusals.into_iter().collect();
         commonest.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
         let reasons: Vec<String> = commonest.into_iter().take(3).map(|(reason, _)| reason).collect();
         let reasons = Some(reasons.join("; or ")).filter(|reasons| !reasons.is_empty());
         Err(Failure::NoInstance(reasons.unwrap_or("nothing well-typed, and not constant, matched its pattern".into())))
+    }
+
+    /// For guards too particular to be met by chance: tries the matches in the rule's own examples, on
+    /// new data. Tells whether the rule held on any.
+    fn try_examples(&mut self, rule: &Rule, held: &mut usize) -> Result<bool, Failure> {
+        let (production, before) = (&self.direction.production, *held);
+        for example in examples::saturated_without(rule) {
+            let found = matches(example.graph(), &production.left, production.sort());
+            let copies = found.iter().filter_map(|(_, subst)| self.instances.like(example.graph(), subst));
+            for instance in copies.take(LARGE_INSTANCES).collect::<Vec<_>>() {
+                match self.examine(instance, EXAMPLE_ROUNDS) {
+                    Ok(outcome) => *held += usize::from(outcome.is_some()),
+                    Err(witness) => {
+                        let shrunk = self.shrink(*witness);
+                        return Err(Failure::Counterexample(self.describe(&shrunk)));
+                    }
+                }
+            }
+        }
+        Ok(*held > before)
     }
 
     /// The instance's tape, if some trial showed that the rule holds on it and none that it does not.
