@@ -19,6 +19,8 @@ const NUDGES: [usize; 3] = [0, 3, 32];
 const REAL_SLACK: f64 = 8.0;
 /// How many times the left side's sensitivity the right side's own rounding error may be.
 const STABILITY_SLACK: f64 = 64.0;
+/// The elements of a printed tensor that a reader can count to.
+const EASILY_FOUND: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Verdict {
@@ -40,14 +42,24 @@ pub(super) fn judge(sides: &Sides, tier: FloatTier, data: &Data) -> Verdict {
     let floats = sides.steps.iter().any(|step| step.ty.dtype.is_float());
     match left.scalars().zip(right.scalars()).position(|pair| !same(pair)) {
         None => Verdict::Holds,
-        Some(at) if !floats => Verdict::Broken(format!("element {at} differs, and on integers every rule is exact")),
+        Some(at) if !floats => {
+            Verdict::Broken(format!("{} differs, and on integers every rule is exact", element(left, right, at)))
+        }
         Some(at) if tier == FloatTier::Exact => {
-            Verdict::Broken(format!("element {at} differs in its bits, which the tier `exact` forbids"))
+            Verdict::Broken(format!("{} differs in its bits, which the tier `exact` forbids", element(left, right, at)))
         }
         Some(_) => NUDGES.into_iter().fold(Verdict::Broken(String::new()), |verdict, nudges| match verdict {
             Verdict::Broken(_) => inexact(sides, tier, data, &values, nudges).unwrap_or(Verdict::Silent),
             settled => settled,
         }),
+    }
+}
+
+/// Names an element, with its values where the sides are too long to find it in.
+fn element(left: &Tensor, right: &Tensor, at: usize) -> String {
+    match at < EASILY_FOUND {
+        true => format!("element {at}"),
+        false => format!("element {at} ({} against {})", left.at(at), right.at(at)),
     }
 }
 
@@ -114,7 +126,7 @@ fn inexact(sides: &Sides, tier: FloatTier, data: &Data, native: &[Tensor], nudge
             }
             "loses far more precision on the right, but the tier `rounding` keeps stable forms"
         };
-        return Some(Verdict::Broken(format!("element {at} {reason}")));
+        return Some(Verdict::Broken(format!("{} {reason}", element(&native[sides.left], &native[sides.right], at))));
     }
     Some(Verdict::Holds)
 }
