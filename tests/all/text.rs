@@ -102,6 +102,7 @@ fn mistakes_are_named_with_their_place() {
         ("(let (y z) x)", 6, "the values are 1"),
         ("(weight y f32 [2 2] [[1 2] [3]])", 28, "needs a list of 2"),
         ("(weight y f32 [2] (file \"../w.npy\"))", 25, "inside the program's folder"),
+        ("(input y f32 (2\t3))", 14, "square brackets, not `(2 3)`"),
         ("(input y float [2])", 10, "an element type"),
         ("(input y f32 [a b])", 14, "`--dim a=N --dim b=N`"),
         ("(imput y f32 [2])", 1, "did you mean `input`?"),

@@ -51,7 +51,8 @@ pub(super) fn flag(form: &Form) -> Parsed<bool> {
 
 /// Each item of `[a b c]`.
 pub(super) fn each<T>(form: &Form, item: impl FnMut(&Form) -> Parsed<T>) -> Parsed<Vec<T>> {
-    form.array().ok_or_else(|| form.error("expected a list in square brackets"))?.iter().map(item).collect()
+    let found = || form.error(format!("expected a list in square brackets, not `{:.60}`", form.to_sexp().to_string()));
+    form.array().ok_or_else(found)?.iter().map(item).collect()
 }
 
 impl<'a> Scope<'a> {
