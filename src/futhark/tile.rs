@@ -14,6 +14,10 @@ use crate::kernel::nest::{Loop, Nest};
 /// The most summed loops inside a tile. Further ones run outside, and add to the target in memory.
 const MAX_DEPTH: usize = 3;
 
+/// From this length a lone sum adds to its target too. That costs Futhark a fifth more time to compile,
+/// but without it clang sometimes splits one vector of the tile, which slows it by a quarter.
+const LONG_SUM: usize = 512;
+
 /// The shape of a register tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Tile {
@@ -22,7 +26,7 @@ pub(super) struct Tile {
     columns: usize,
     /// The number of summed loops.
     depth: usize,
-    /// Whether it adds to the target, because more summed loops run outside.
+    /// Whether it adds to the target, as it must if more summed loops run outside.
     adds: bool,
 }
 
@@ -58,7 +62,8 @@ pub(super) fn contract(
     // An axis of one element is a batch: where it is clipped, nothing may be read.
     let (batches, heights): (Vec<&Loop>, Vec<&Loop>) =
         nest.axes.iter().partition(|axis| b.uses(axis.var) || axis.extent == 1);
-    let tile = Tile { dtype, rows, columns, depth: sums.len(), adds: !outside.is_empty() };
+    let adds = !outside.is_empty() || matches!(&sums[..], [only] if only.own.extent >= LONG_SUM);
+    let tile = Tile { dtype, rows, columns, depth: sums.len(), adds };
     stages.library.tiles.insert(tile);
 
     let depth = stages.enter(array, batches.into_iter().chain(&outside));
@@ -149,7 +154,10 @@ impl Tile {
         out.line((0..columns).map(|column| format!("let y{column} = b[kb + {column}]")).collect::<Vec<_>>().join(" "));
         out.line(format!("in {}", tuple(cells().map(|(row, column)| format!("t{row}_{column} + x{row} * y{column}")))));
         out.close(1, "");
-        // With a branch around each row, and its loads before its stores, clang vectorizes every row whole.
+        // Clang finds whole vectors only if each row is stored in a basic block of its own, so it must not
+        // learn which rows exist. The product of two consecutive numbers is even.
+        out.line(format!("let any = i64.u{} ({dtype}.to_bits a[a0])", 8 * dtype.size()));
+        out.line(format!("let rows = rows - {rows} * ((any * (any + 1)) & 1)"));
         for row in 0..rows {
             out.open(format!("let c = if rows <= {row} then c else"));
             let each = |text: &dyn Fn(usize) -> String| (0..columns).map(text).collect::<Vec<_>>().join(" ");
