@@ -29,33 +29,21 @@ impl Point {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Join {
-    None,
-    Line,
-    Steps,
-}
-
 /// Points of one colour, with a name for the legend.
 pub(crate) struct Series {
     name: String,
-    join: Join,
+    steps: bool,
     points: Vec<Point>,
 }
 
 impl Series {
     pub(crate) fn scatter(name: &str, points: impl IntoIterator<Item = Point>) -> Self {
-        Self { name: name.into(), join: Join::None, points: points.into_iter().collect() }
-    }
-
-    /// Points joined in the order given.
-    pub(crate) fn line(name: &str, points: impl IntoIterator<Item = Point>) -> Self {
-        Self { join: Join::Line, ..Self::scatter(name, points) }
+        Self { name: name.into(), steps: false, points: points.into_iter().collect() }
     }
 
     /// Points whose y holds until the next one's x: a Pareto front, given by increasing x.
     pub(crate) fn steps(name: &str, points: impl IntoIterator<Item = Point>) -> Self {
-        Self { join: Join::Steps, ..Self::scatter(name, points) }
+        Self { steps: true, ..Self::scatter(name, points) }
     }
 }
 
@@ -65,18 +53,12 @@ pub(crate) struct Plot {
     x: Axis,
     y: Axis,
     series: Vec<Series>,
-    diagonal: bool,
     hidden: usize,
 }
 
 impl Plot {
     pub(crate) fn new(caption: &str, x: Axis, y: Axis) -> Self {
-        Self { caption: caption.into(), x, y, series: Vec::new(), diagonal: false, hidden: 0 }
-    }
-
-    /// Gives both axes one range and draws the line y = x. The axes must both be linear or both logarithmic.
-    pub(crate) fn with_diagonal(self) -> Self {
-        Self { diagonal: true, ..self }
+        Self { caption: caption.into(), x, y, series: Vec::new(), hidden: 0 }
     }
 
     /// Adds a series. Points that an axis cannot show are left out, and the caption counts them.
@@ -89,10 +71,6 @@ impl Plot {
 
     fn frame(&self) -> Frame {
         let points = || self.series.iter().flat_map(|series| &series.points);
-        let both = || points().flat_map(|point| [point.x, point.y]);
-        if self.diagonal {
-            return Frame { x: self.x.fit(both()), y: self.y.fit(both()) };
-        }
         Frame { x: self.x.fit(points().map(|point| point.x)), y: self.y.fit(points().map(|point| point.y)) }
     }
 
@@ -109,9 +87,6 @@ impl Plot {
             svg += markup!("<text class=\"end\" x=\"{}\" y=\"{}\">{}</text>", LEFT - 6.0, y + 4.0, self.y.text(tick));
         }
         svg += markup!("<path class=\"axis\" d=\"M{} {}V{}H{}\"/>", LEFT, TOP, BOTTOM, RIGHT);
-        if self.diagonal {
-            svg += markup!("<path class=\"axis dashed\" d=\"M{} {}L{} {}\"/>", LEFT, BOTTOM, RIGHT, TOP);
-        }
         let (across, down) = ((LEFT + RIGHT) / 2.0, (TOP + BOTTOM) / 2.0);
         svg += markup!("<text class=\"mid ink\" x=\"{}\" y=\"{}\">{}</text>", across, HEIGHT - 8.0, self.x.label);
         svg +=
@@ -122,11 +97,8 @@ impl Plot {
     fn marks(&self, frame: &Frame, series: &Series, hollow: bool) -> Markup {
         let mut svg = Markup::default();
         let mut places = series.points.iter().map(|point| (frame.x(point.x), frame.y(point.y)));
-        if let (Some((x, y)), Join::Line | Join::Steps) = (places.next(), series.join) {
-            let rest = places.map(|(x, y)| match series.join {
-                Join::Steps => markup!("H{}V{}", x, y),
-                _ => markup!("L{} {}", x, y),
-            });
+        if let Some((x, y)) = places.next().filter(|_| series.steps) {
+            let rest = places.map(|(x, y)| markup!("H{}V{}", x, y));
             svg += markup!("<path class=\"line\" d=\"M{} {}{}\"/>", x, y, rest.collect::<Markup>());
         }
         for point in &series.points {
