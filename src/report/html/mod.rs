@@ -95,7 +95,7 @@ mod tests {
     fn points_that_an_axis_cannot_show_are_counted() {
         let points = [(1.0, 1.0), (0.0, 1.0), (f64::NAN, 1.0), (2.0, f64::INFINITY)];
         let mut plot = Plot::new("", Axis::log("x"), Axis::linear("y"));
-        plot.series(Series::line("", points.map(|(x, y)| Point::new(x, y, ""))));
+        plot.series(Series::steps("", points.map(|(x, y)| Point::new(x, y, ""))));
         let html = Page::new("").push(plot).finish();
         assert_eq!(html.matches("<circle").count(), 1);
         assert!(html.contains("3 not shown") && !html.contains("NaN"));
