@@ -41,7 +41,7 @@ impl Seams<'_> {
             [only] => self.graph.op(only).is_some_and(Op::is_pointwise),
             _ => false,
         };
-        self.is_output[class.0] || !(plain || self.moves_only(class))
+        self.is_output[class.0] || self.graph.term.fills_a_kernel[class.0] || !(plain || self.moves_only(class))
     }
 
     /// The cut for `result` that stops at every seam.

@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Statics;
+use super::cut::MAX_FUSED;
 use crate::extract::{self, Budget, Problem};
 use crate::ir::Op;
 use crate::kernel::body::{binary_weight, unary_weight};
@@ -25,6 +26,9 @@ pub(crate) struct Term {
     pub consumers: Vec<Vec<ClassId>>,
     /// The classes that the outputs need, operands first.
     pub needed: Vec<ClassId>,
+    /// Whether each class tops a tree of pointwise operations that fills most of a kernel. Counted from
+    /// the operands up, so that a huge tree is not left with a fringe of tiny kernels.
+    pub fills_a_kernel: Vec<bool>,
 }
 
 impl Term {
@@ -87,6 +91,7 @@ impl Term {
             ranks: vec![usize::MAX; count],
             consumers: vec![Vec::new(); count],
             needed: Vec::new(),
+            fills_a_kernel: vec![false; count],
         };
         let mut order = Vec::with_capacity(count);
         while let Some(Reverse((_, option))) = ready.pop() {
@@ -123,6 +128,16 @@ impl Term {
             }
         }
         term.needed.reverse();
+        let mut sizes = vec![0; count];
+        for id in &term.needed {
+            term.fills_a_kernel[id.0] = sizes[id.0] + 1 >= MAX_FUSED / 2;
+            if let ([only], false) = (&term.consumers[id.0][..], term.fills_a_kernel[id.0])
+                && term.recipe(space, *only).is_some_and(|recipe| recipe.op.is_pointwise())
+                && term.recipe(space, *id).is_some_and(|recipe| !recipe.op.is_leaf())
+            {
+                sizes[only.0] += sizes[id.0] + 1;
+            }
+        }
         term
     }
 
