@@ -151,7 +151,8 @@ impl Stages<'_> {
     /// A reduction along contiguous memory: partial results in lanes, then a tree over the lanes.
     fn lane_split(&mut self, array: &str, nest: &Nest, op: ReduceOp, value: InstrId, dtype: DType) {
         let Some(Loop { var, extent, .. }) = nest.whole.lane else { return };
-        let light = nest.whole.body.len() <= MAX_UNROLLED_BODY && nest.whole.body.iter().all(is_light);
+        let light =
+            nest.whole.body.len() <= MAX_UNROLLED_BODY && nest.whole.body.iter().all(|instr| is_light(instr, var));
         let vector = self.library.lanes(dtype);
         let mut lanes = (if light { 2 } else { 4 } * vector).min(1 << extent.ilog2());
         while lanes > vector && light && (extent < 8 * lanes || !extent.is_multiple_of(lanes)) {
@@ -221,10 +222,12 @@ impl Stages<'_> {
     }
 }
 
-fn is_light(instr: &Instr) -> bool {
+/// Whether clang packs copies of `instr`, one for each value of `lane`, into one cheap instruction.
+fn is_light(instr: &Instr, lane: Var) -> bool {
     match *instr {
         Instr::Unary(op, _) => unary_weight(op) <= 2.0,
         Instr::Binary(op, ..) => binary_weight(op) <= binary_weight(BinaryOp::Div),
+        Instr::Load { ref at, .. } => matches!(at[0].stride(lane), Some(0 | 1)),
         _ => !matches!(instr, Instr::Check { .. }),
     }
 }

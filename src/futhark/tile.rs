@@ -14,10 +14,6 @@ use crate::kernel::nest::{Loop, Nest};
 /// The most summed loops inside a tile. Further ones run outside, and add to the target in memory.
 const MAX_DEPTH: usize = 3;
 
-/// From this length a lone sum adds to its target too. That costs Futhark a fifth more time to compile,
-/// but without it clang sometimes splits one vector of the tile, which slows it by a quarter.
-const LONG_SUM: usize = 512;
-
 /// The shape of a register tile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Tile {
@@ -26,8 +22,6 @@ pub(super) struct Tile {
     columns: usize,
     /// The number of summed loops.
     depth: usize,
-    /// Whether it adds to the target, as it must if more summed loops run outside.
-    adds: bool,
 }
 
 /// A summed loop, and how far it steps in the operand of scalars and in that of vectors.
@@ -62,8 +56,7 @@ pub(super) fn contract(
     // An axis of one element is a batch: where it is clipped, nothing may be read.
     let (batches, heights): (Vec<&Loop>, Vec<&Loop>) =
         nest.axes.iter().partition(|axis| b.uses(axis.var) || axis.extent == 1);
-    let adds = !outside.is_empty() || matches!(&sums[..], [only] if only.own.extent >= LONG_SUM);
-    let tile = Tile { dtype, rows, columns, depth: sums.len(), adds };
+    let tile = Tile { dtype, rows, columns, depth: sums.len() };
     stages.library.tiles.insert(tile);
 
     let depth = stages.enter(array, batches.into_iter().chain(&outside));
@@ -125,19 +118,12 @@ fn sums(folds: &[Loop], addresses: [&Index; 2]) -> Vec<Sum> {
 
 impl Tile {
     fn name(self) -> String {
-        format!(
-            "eggja_tile_{}_{}x{}_{}{}",
-            self.dtype,
-            self.rows,
-            self.columns,
-            self.depth,
-            if self.adds { "_add" } else { "" }
-        )
+        format!("eggja_tile_{}_{}x{}_{}", self.dtype, self.rows, self.columns, self.depth)
     }
 
-    /// The function that writes one tile to `c`, of which only the first `rows` rows exist.
+    /// The function that adds one tile to `c`, of which only the first `rows` rows exist.
     pub fn define(self, out: &mut Code, attribute: &str) {
-        let Self { dtype, rows, columns, depth, adds } = self;
+        let Self { dtype, rows, columns, depth } = self;
         let cells = || (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column)));
         let starts: String = (0..rows).map(|row| format!(" (a{row}: i64, c{row}: i64)")).collect();
         let sums: String =
@@ -154,16 +140,14 @@ impl Tile {
         out.line((0..columns).map(|column| format!("let y{column} = b[kb + {column}]")).collect::<Vec<_>>().join(" "));
         out.line(format!("in {}", tuple(cells().map(|(row, column)| format!("t{row}_{column} + x{row} * y{column}")))));
         out.close(1, "");
-        // Clang finds whole vectors only if each row is stored in a basic block of its own, so it must not
-        // learn which rows exist. The product of two consecutive numbers is even.
+        // Clang finds whole vectors only if each row is added to memory in a basic block of its own, so it
+        // must not learn which rows exist. The product of two consecutive numbers is even.
         out.line(format!("let any = i64.u{} ({dtype}.to_bits a[a0])", 8 * dtype.size()));
         out.line(format!("let rows = rows - {rows} * ((any * (any + 1)) & 1)"));
         for row in 0..rows {
             out.open(format!("let c = if rows <= {row} then c else"));
             let each = |text: &dyn Fn(usize) -> String| (0..columns).map(text).collect::<Vec<_>>().join(" ");
-            if adds {
-                out.line(each(&|column| format!("let t{row}_{column} = c[c{row} + {column}] + t{row}_{column}")));
-            }
+            out.line(each(&|column| format!("let t{row}_{column} = c[c{row} + {column}] + t{row}_{column}")));
             out.line(each(&|column| format!("let c[c{row} + {column}] = t{row}_{column}")));
             out.line("in c");
             out.close(1, "");
