@@ -1,4 +1,4 @@
-//! A kernel's body for GPU targets: plain `map`, `reduce`, `scan` and `scatter`, which Futhark tiles itself.
+//! A kernel's body for GPU targets: plain `map`, `reduce`, `scan` and `scatter`, which Futhark flattens itself.
 //!
 //! An item is one element of the results, and each of its locals is a scalar. Every reduction is
 //! declared commutative: that is the faster form, and the other gives wrong answers on PoCL.
@@ -9,8 +9,11 @@ use super::scalar::{self, Body};
 use super::{Destination, Library, Signature};
 use crate::ir::index::{Index, Var};
 use crate::ir::{DType, ReduceOp};
-use crate::kernel::body::varying;
 use crate::kernel::{ArrayId, InstrId, Kernel, Role, Stage, Work};
+
+/// Leaves out the version of a nest that runs its folds one thread each. All that Futhark 0.25 would tile
+/// there is the counter, and on PoCL that code gives wrong sums and writes out of bounds.
+const UNTILED: &str = "#[incremental_flattening(only_inner)] ";
 
 pub(super) struct Writer<'a> {
     pub out: &'a mut Code,
@@ -90,20 +93,14 @@ impl Writer<'_> {
         self.kernel.grid.iter().zip(0..).map(|(&extent, number)| (Var::Item(number), extent)).collect()
     }
 
-    /// Opens the `tabulate`s over the items, and gives their extents.
-    ///
-    /// Futhark 0.25 lifts a fold out of an innermost `map` that it does not depend on, tiles it, and
-    /// then writes that map's rows out of bounds. One flat `map` leaves it nothing to lift.
+    /// Opens the `tabulate`s over the items, and gives their extents. With folds there is one flat
+    /// `tabulate`, since [`UNTILED`] does not reach those inside it.
     fn enter_items(&mut self) -> Vec<usize> {
-        let (kernel, vars) = (self.kernel, self.item_vars());
-        let innermost = vars.iter().rev().find(|&&(_, extent)| extent > 1).map(|&(var, _)| var);
-        let lifts = |stage: &Stage| {
-            !stage.folded.is_empty() && !varying(&stage.body, |var| Some(var) == innermost).contains(&true)
-        };
-        if innermost.is_none() || !kernel.stages.iter().any(lifts) {
-            return self.enter("let items = ", vars);
+        let kernel = self.kernel;
+        if kernel.item_count() == 1 || kernel.stages.iter().all(|stage| stage.folded.is_empty()) {
+            return self.enter("let items = ", self.item_vars());
         }
-        let extents = self.enter("let items = ", [(code::ITEM, kernel.item_count())]);
+        let extents = self.enter(&format!("let items = {UNTILED}"), [(code::ITEM, kernel.item_count())]);
         for (number, at) in Index::var(code::ITEM, kernel.item_count()).unflatten(&kernel.grid).iter().enumerate() {
             self.out.line(format!("let w{number} = {}", code::index(at)));
         }
@@ -125,7 +122,7 @@ impl Writer<'_> {
                 Work::Reduce(op, value) => {
                     let operator = self.operator(op, dtype);
                     let opened: String = folds
-                        .map(|(var, extent)| format!(" reduce_comm {operator} (tabulate {extent} (\\{var} ->"))
+                        .map(|(var, extent)| format!(" reduce_comm {operator} ({UNTILED}tabulate {extent} (\\{var} ->"))
                         .collect();
                     self.out.open(format!("{name} {}({opened}", if dtype == DType::F16 { "f16.f32 " } else { "" }));
                     self.yields(stage, value, |value| value);
