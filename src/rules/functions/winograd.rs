@@ -77,8 +77,8 @@ pub(super) fn define(all: &mut Functions) {
             [(2, 1), (3, 1), (0, 1), (1, 1), (2, 2), (3, 2)],
         )
     });
-    all.function("winograd-first", &[], Tensor, |_| table(DType::I64, FIRST, vec![4], vec![1]));
-    all.function("winograd-second", &[], Tensor, |_| table(DType::I64, SECOND, vec![4], vec![1]));
+    all.function("winograd-first", &pair, Tensor, |_| table(DType::I64, FIRST, vec![4], vec![1]));
+    all.function("winograd-second", &pair, Tensor, |_| table(DType::I64, SECOND, vec![4], vec![1]));
     all.function("winograd-signs", &[Tensor, Tensor, Number], Tensor, |a| {
         let (sizes, axis) = (Sizes::of(a)?, a.index(2).filter(|&axis| axis < 2)?);
         table(
