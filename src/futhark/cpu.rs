@@ -170,7 +170,6 @@ impl Writer<'_> {
             let (target, name) = (&kernel.arrays[stage.target], &names[stage.target]);
             let identity = match stage.work {
                 Work::Reduce(op, _) | Work::Scan { op, .. } => Some(op),
-                Work::Contract { .. } => Some(ReduceOp::Sum),
                 _ => None,
             };
             match identity.map(|op| scalar::stored(&scalar::literal(op.identity(target.ty.dtype)), target.ty.dtype)) {

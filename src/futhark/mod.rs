@@ -94,7 +94,6 @@ struct Library {
     scratch: &'static str,
     half: bool,
     math: BTreeSet<math::Function>,
-    tiles: BTreeSet<tile::Tile>,
     /// Each fold of partial results, and their number.
     totals: BTreeSet<(ReduceOp, DType, usize)>,
     /// The text of each function that runs one stage of an elementwise kernel.
@@ -131,10 +130,6 @@ pub(crate) fn emit(plan: &Plan, config: &FutharkExtConfig) -> String {
     if library.half {
         head.line(scalar::ROUND_TO_HALF);
     }
-    library
-        .tiles
-        .iter()
-        .for_each(|tile| tile.define(&mut head, if config.emit_safety_checks { "" } else { UNSAFE.trim_end() }));
     for total in std::mem::take(&mut library.totals) {
         stage::define_total(&mut head, &mut library, total);
     }

@@ -112,7 +112,7 @@ impl Stages<'_> {
         format!("({})", self.library.binary(op.binary(), dtype, "old", "new"))
     }
 
-    /// Writes `stage`. The target of a reduction or contraction must hold the identity throughout.
+    /// Writes `stage`. The target of a reduction must hold the identity throughout.
     pub fn stage(&mut self, stage: &Stage) {
         let nest = Nest::new(self.kernel, stage, self.address);
         let (array, target) = (self.names[stage.target].clone(), &self.kernel.arrays[stage.target]);

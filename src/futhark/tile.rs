@@ -1,36 +1,29 @@
 //! Register-tiled contractions.
 //!
-//! A tile's accumulators are scalars in a `loop` tuple, which clang packs into vector registers.
-//! Each shape of tile is defined once and inlined, so that its strides become constants.
+//! A tile's sums are a small array, updated in a loop over its columns. Clang vectorizes that loop,
+//! unrolls it, and then keeps the array in registers, provided that no operand can overlap it. It takes
+//! memory of different types to be apart, so the array holds the sums' bits as integers.
 
-use super::code::{self, Code, tuple};
+use super::code;
 use super::stage::Stages;
 use crate::ir::DType;
 use crate::ir::index::{Index, Var};
-use crate::kernel::InstrId;
 use crate::kernel::contract::{COLUMN, by_panels};
 use crate::kernel::nest::{Loop, Nest};
+use crate::kernel::{Instr, InstrId};
 
-/// The most summed loops inside a tile. Further ones run outside, and add to the target in memory.
-const MAX_DEPTH: usize = 3;
-
-/// The shape of a register tile.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Tile {
-    dtype: DType,
-    rows: usize,
+/// The loops and addresses of a contraction, with the lane loop counting panels of `columns`.
+struct Product<'a> {
+    /// The variables of the scalars, the vectors and the target, and the address in each.
+    arrays: [(String, Index); 3],
+    /// The axes that the rows of the tiles run over.
+    heights: Vec<&'a Loop>,
+    sums: Vec<Loop>,
     columns: usize,
-    /// The number of summed loops.
-    depth: usize,
+    dtype: DType,
 }
 
-/// A summed loop, and how far it steps in the operand of scalars and in that of vectors.
-struct Sum {
-    own: Loop,
-    steps: [i64; 2],
-}
-
-/// Writes the loops that sum `scalars × vectors` into `array`, tile by tile.
+/// Writes the loops that fill `array` with the sums of `scalars × vectors`, tile by tile.
 pub(super) fn contract(
     stages: &mut Stages<'_>,
     array: &str,
@@ -42,117 +35,106 @@ pub(super) fn contract(
 ) {
     let Some(lane @ Loop { var: Var::Loop(axis), extent, .. }) = &nest.whole.lane else { return };
     let panelled = |address: &Index| by_panels(address, *axis as usize, *extent, columns);
-    let [(scalars, a), (vectors, b)] = loads.map(|load| match &nest.whole.body[load] {
-        crate::kernel::Instr::Load { array, at } => (stages.names[*array].clone(), panelled(&at[0])),
+    let [mut scalars, mut vectors] = loads.map(|load| match &nest.whole.body[load] {
+        Instr::Load { array, at } => (stages.names[*array].clone(), panelled(&at[0])),
         _ => Default::default(),
     });
-    let mut sums = sums(&nest.folds, [&a, &b]);
-    let outside: Vec<Loop> = sums.drain(..sums.len().saturating_sub(MAX_DEPTH)).map(|sum| sum.own).collect();
-    let start = |address: &Index| {
-        let summed_inside =
-            |var| nest.folds.iter().any(|fold| fold.var == var) && !outside.iter().any(|fold| fold.var == var);
-        code::index(&address.substitute(&|var| (var == COLUMN || summed_inside(var)).then(Index::default)))
-    };
+    let sums = sums(&nest.folds, [&mut scalars.1, &mut vectors.1]);
     // An axis of one element is a batch: where it is clipped, nothing may be read.
     let (batches, heights): (Vec<&Loop>, Vec<&Loop>) =
-        nest.axes.iter().partition(|axis| b.uses(axis.var) || axis.extent == 1);
-    let tile = Tile { dtype, rows, columns, depth: sums.len() };
-    stages.library.tiles.insert(tile);
+        nest.axes.iter().partition(|axis| vectors.1.uses(axis.var) || axis.extent == 1);
+    let arrays = [scalars, vectors, (array.into(), panelled(&nest.whole.store))];
+    let product = Product { arrays, heights, sums, columns, dtype };
 
-    let depth = stages.enter(array, batches.into_iter().chain(&outside));
-    let counts: Vec<String> = heights.iter().map(|axis| axis.range().1).collect();
+    let depth = stages.enter(array, batches);
+    let counts: Vec<String> = product.heights.iter().map(|axis| axis.range().1).collect();
     let out = &mut *stages.out;
     out.line(format!("let height = {}", if counts.is_empty() { "1i64".into() } else { counts.join(" * ") }));
-    out.open(format!(
-        "let {array} = loop {array} for {} < ({} + {}) // {columns} do",
-        code::var(lane.var),
-        lane.range().1,
-        columns - 1
-    ));
-    out.open(format!("let {array} = loop {array} for tile < (height + {}) // {rows} do", rows - 1));
-    out.open("let starts (row: i64) =");
-    out.line("let row = i64.min row (height - 1)");
-    for (number, axis) in heights.iter().enumerate().rev() {
-        let (first, count) = axis.range();
-        let own = if number == 0 { "row".into() } else { format!("row %% {count}") };
-        out.line(format!(
-            "let ({}, row) = ({own}{}, row // {count})",
-            code::var(axis.var),
-            first.map_or(String::new(), |first| format!(" + {first}"))
-        ));
+    let (panel, panels) = (code::var(lane.var), format!("({} + {}) // {columns}", lane.range().1, columns - 1));
+    out.open(format!("let {array} = loop {array} for {panel} < {panels} do"));
+    let height: usize = product.heights.iter().map(|axis| axis.extent).product();
+    if product.heights.iter().any(|axis| axis.clip.is_some()) {
+        product.tiles(stages, &format!("(height + {}) // {rows}", rows - 1), 0, rows);
+    } else {
+        // Tiles of two heights, one row apart, leave no row idle.
+        let count = height.div_ceil(rows);
+        let (short, tall) = (height / count, height % count);
+        if tall > 0 {
+            product.tiles(stages, &code::int(tall as i64), 0, short + 1);
+        }
+        product.tiles(stages, &code::int((count - tall) as i64), tall * (short + 1), short);
     }
-    out.line(format!("in ({}, {})", start(&a), start(&panelled(&nest.whole.store))));
-    out.close(1, "");
-    let starts = (0..rows).map(|row| format!(" (starts (tile * {rows} + {row}))"));
-    let steps = sums.iter().map(|sum| {
-        format!(" ({}, {}, {})", code::int(sum.own.extent as i64), code::int(sum.steps[0]), code::int(sum.steps[1]))
-    });
-    let arguments: String = starts.chain(steps).collect();
-    out.line(format!(
-        "let {array} = {} {scalars} {vectors} {} (height - tile * {rows}){arguments} {array}",
-        tile.name(),
-        start(&b)
-    ));
-    stages.leave(array, depth + 2);
+    stages.leave(array, depth + 1);
 }
 
-/// The summed loops in the order that walks the vectors' memory, joined where they continue each other.
-fn sums(folds: &[Loop], addresses: [&Index; 2]) -> Vec<Sum> {
-    let mut all: Vec<Sum> = folds
-        .iter()
-        .map(|own| Sum { own: own.clone(), steps: addresses.map(|address| address.stride(own.var).unwrap_or(0)) })
-        .collect();
-    all.sort_by_key(|sum| sum.steps[1].abs());
-    let mut joined: Vec<Sum> = Vec::new();
-    for sum in all {
+/// The summed loops in the order that walks the vectors' memory. Loops that continue each other are
+/// joined, and `addresses` rewritten to match.
+fn sums(folds: &[Loop], mut addresses: [&mut Index; 2]) -> Vec<Loop> {
+    let steps = |fold: &Loop| [0, 1].map(|side| addresses[side].stride(fold.var).unwrap_or(0));
+    let mut all: Vec<(Loop, [i64; 2])> = folds.iter().map(|fold| (fold.clone(), steps(fold))).collect();
+    all.sort_by_key(|(_, steps)| steps[1].abs());
+    let mut joined: Vec<(Loop, [i64; 2])> = Vec::new();
+    for (fold, steps) in all {
         match joined.last_mut() {
-            Some(inner) if sum.steps == inner.steps.map(|step| step * inner.own.extent as i64) => {
-                inner.own.extent *= sum.own.extent
+            Some((inner, near)) if steps == near.map(|step| step * inner.extent as i64) => {
+                inner.extent *= fold.extent;
+                for address in &mut addresses {
+                    **address = address.substitute(&|var| match var {
+                        _ if var == fold.var => Some(Index::default()),
+                        _ => (var == inner.var).then(|| Index::var(var, inner.extent)),
+                    });
+                }
             }
-            _ => joined.push(sum),
+            _ => joined.push((fold, steps)),
         }
     }
-    joined.reverse();
-    joined
+    joined.into_iter().rev().map(|(fold, _)| fold).collect()
 }
 
-impl Tile {
-    fn name(self) -> String {
-        format!("eggja_tile_{}_{}x{}_{}", self.dtype, self.rows, self.columns, self.depth)
-    }
+impl Product<'_> {
+    /// Writes a loop over `count` tiles of `rows` rows, from row `first` on. A row past the last
+    /// repeats the last.
+    fn tiles(&self, stages: &mut Stages<'_>, count: &str, first: usize, rows: usize) {
+        let Self { arrays: [(a, at_a), (b, at_b), (c, at_c)], columns, dtype, .. } = self;
+        let (attribute, column) = (stages.attribute, code::var(COLUMN));
+        let is_summed = |var: Var| self.sums.iter().any(|sum| sum.var == var);
+        let start = at_a.substitute(&|var| is_summed(var).then(Index::default));
+        let moved = code::index(&at_a.clone().plus(&start, -1));
+        let stored = at_c.substitute(&|var| (var == COLUMN).then(Index::default));
 
-    /// The function that adds one tile to `c`, of which only the first `rows` rows exist.
-    pub fn define(self, out: &mut Code, attribute: &str) {
-        let Self { dtype, rows, columns, depth } = self;
-        let cells = || (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column)));
-        let starts: String = (0..rows).map(|row| format!(" (a{row}: i64, c{row}: i64)")).collect();
-        let sums: String =
-            (0..depth).map(|level| format!(" (n{level}: i64, da{level}: i64, db{level}: i64)")).collect();
-        let totals = tuple(cells().map(|(row, column)| format!("t{row}_{column}")));
-        out.line("#[inline]");
-        out.open(format!("def {} (a: []{dtype}) (b: []{dtype}) (b0: i64) (rows: i64){starts}{sums} (c: *[]{dtype}) : *[]{dtype} = {attribute}", self.name()));
-        out.line(format!("let {totals} = {}", tuple(cells().map(|_| format!("0{dtype}")))));
-        out.open(format!("let {totals} ="));
-        (0..depth).for_each(|level| out.line(format!("loop {totals} for k{level} < n{level} do")));
-        let moved = |step: &str| (0..depth).map(|level| format!(" + k{level} * {step}{level}")).collect::<String>();
-        out.line(format!("let (ka, kb) = (0{}, b0{})", moved("da"), moved("db")));
-        out.line((0..rows).map(|row| format!("let x{row} = a[a{row} + ka]")).collect::<Vec<_>>().join(" "));
-        out.line((0..columns).map(|column| format!("let y{column} = b[kb + {column}]")).collect::<Vec<_>>().join(" "));
-        out.line(format!("in {}", tuple(cells().map(|(row, column)| format!("t{row}_{column} + x{row} * y{column}")))));
-        out.close(1, "");
-        // Clang finds whole vectors only if each row is added to memory in a basic block of its own, so it
-        // must not learn which rows exist. The product of two consecutive numbers is even.
-        out.line(format!("let any = i64.u{} ({dtype}.to_bits a[a0])", 8 * dtype.size()));
-        out.line(format!("let rows = rows - {rows} * ((any * (any + 1)) & 1)"));
-        for row in 0..rows {
-            out.open(format!("let c = if rows <= {row} then c else"));
-            let each = |text: &dyn Fn(usize) -> String| (0..columns).map(text).collect::<Vec<_>>().join(" ");
-            out.line(each(&|column| format!("let t{row}_{column} = c[c{row} + {column}] + t{row}_{column}")));
-            out.line(each(&|column| format!("let c[c{row} + {column}] = t{row}_{column}")));
-            out.line("in c");
-            out.close(1, "");
+        let out = &mut *stages.out;
+        out.open(format!("let {c} = loop {c} for tile < {count} do"));
+        out.open("let starts (row: i64) =");
+        out.line(format!("let row = {first} + tile * {rows} + row"));
+        if self.heights.iter().any(|axis| axis.clip.is_some()) {
+            out.line("let row = i64.min row (height - 1)");
         }
-        out.line("in c");
-        out.close(1, "\n");
+        for (number, axis) in self.heights.iter().enumerate().rev() {
+            let (first, count) = axis.range();
+            let own = if number == 0 { "row".into() } else { format!("row %% {count}") };
+            let first = first.map_or(String::new(), |first| format!(" + {first}"));
+            out.line(format!("let ({}, row) = ({own}{first}, row // {count})", code::var(axis.var)));
+        }
+        out.line(format!("in ({}, {})", code::index(&start), code::index(&stored)));
+        out.close(1, "");
+        (0..rows).for_each(|row| out.line(format!("let (from{row}, to{row}) = #[inline] starts {row}")));
+        out.line(format!("let sums = replicate {} 0u{}", rows * columns, 8 * dtype.size()));
+
+        let across = Loop { var: COLUMN, extent: *columns, clip: None };
+        let sum = |row: usize| format!("{dtype}.from_bits ({attribute}sums[{} + {column}])", row * columns);
+        let outer = stages.enter("sums", &self.sums);
+        (0..rows).for_each(|row| stages.out.line(format!("let x{row} = {attribute}{a}[from{row} + {moved}]")));
+        let inner = stages.enter("sums", [&across]);
+        stages.out.line(format!("let y = {attribute}{b}[{}]", code::index(at_b)));
+        for row in 0..rows {
+            let (place, value) = (row * columns, format!("{dtype}.to_bits ({} + x{row} * y)", sum(row)));
+            stages.out.line(format!("let sums = {attribute}(sums with [{place} + {column}] = {value})"));
+        }
+        stages.leave("sums", outer + inner);
+        for row in 0..rows {
+            let store = format!("{attribute}({c} with [to{row} + {column}] = {})", sum(row));
+            stages.out.line(format!("let {c} = loop {c} for {column} < {columns}i64 do {store}"));
+        }
+        stages.leave(c, 1);
     }
 }
