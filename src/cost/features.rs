@@ -106,7 +106,7 @@ impl KernelFeatures {
         let target = &kernel.arrays[stage.target];
         let extents = kernel.loop_extents(stage);
         let points: f64 = extents.iter().map(|&extent| extent as f64).product();
-        let width = machine.lanes(DType::F32) as f64;
+        let width = machine.target.lanes(DType::F32) as f64;
         if let (&Work::Contract { scalars, vectors, rows, columns }, Some(lane)) = (&stage.work, stage.lane) {
             let is_row =
                 |&axis: &usize| !stage.body[vectors].indices().iter().any(|index| index.uses(Var::Loop(axis as u32)));
@@ -114,7 +114,7 @@ impl KernelFeatures {
             let depth = stage.folded.iter().product::<usize>() as f64;
             let batches = points / depth / (height * extents[lane]) as f64;
             let tiles = batches * (height.div_ceil(rows) * extents[lane].div_ceil(columns)) as f64;
-            let across = columns / machine.lanes(target.ty.dtype);
+            let across = columns / machine.target.lanes(target.ty.dtype);
             self.flops += 2.0 * points;
             // Scalars a cache line apart on every step use little of what they bring in.
             let line = (CACHE_LINE as usize / target.ty.dtype.size()) as i64;
@@ -166,8 +166,8 @@ impl KernelFeatures {
             Some(_) => (0.0, 4.0),
             None => (0.0, 4.0 + 3.0 * address.complexity() as f64),
         };
-        let (mut lanes, mut singly) = access(&run.store);
-        let (mut hoisted, mut vectorizes, width) = (0.0, true, machine.lanes(DType::F32));
+        let (mut lanes, mut singly) = access(run.store());
+        let (mut hoisted, mut vectorizes, width) = (0.0, true, machine.target.lanes(DType::F32));
         lanes += extra;
         // The indices of a body mostly share their divisions.
         hoisted += 3.0 * run.body.iter().flat_map(Instr::indices).map(Index::complexity).max().unwrap_or(0) as f64;

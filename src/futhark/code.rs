@@ -5,6 +5,7 @@ use std::fmt::Write;
 use crate::ir::index::{Atom, Index, Var};
 use crate::kernel::contract::COLUMN;
 use crate::kernel::nest::REPEAT;
+use crate::kernel::registers::{PANEL, ROW};
 
 /// The row-major number of a work item; no grid has this many axes.
 pub(super) const ITEM: Var = Var::Item(u32::MAX);
@@ -73,6 +74,8 @@ pub(super) fn var(var: Var) -> String {
         REPEAT => "rep".into(),
         ITEM => "w".into(),
         COLUMN => "column".into(),
+        ROW => "row".into(),
+        PANEL => "panel".into(),
         Var::Item(number) => format!("w{number}"),
         Var::Loop(number) => format!("i{number}"),
         Var::Data(number) => format!("v{number}"),

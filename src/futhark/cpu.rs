@@ -9,6 +9,7 @@ use super::stage::Stages;
 use super::{Destination, Library, Signature};
 use crate::ir::index::{Index, Var};
 use crate::ir::{ReduceOp, row_major};
+use crate::kernel::registers::Tiles;
 use crate::kernel::{Array, ArrayId, Kernel, Role, SEQUENTIAL_COPY_BYTES, Stage, Work};
 
 /// About how many bytes of tiles are computed aside before they are copied over their donors.
@@ -166,19 +167,28 @@ impl Writer<'_> {
         }
         let in_place =
             self.signature.destinations.iter().any(|destination| matches!(destination, Destination::InPlace(_)));
-        for stage in kernel.stages_to_run(in_place) {
-            let (target, name) = (&kernel.arrays[stage.target], &names[stage.target]);
-            let identity = match stage.work {
-                Work::Reduce(op, _) | Work::Scan { op, .. } => Some(op),
-                _ => None,
+        let stages: Vec<&Stage> = kernel.stages_to_run(in_place).collect();
+        let mut rest = &stages[..];
+        while let Some((&stage, later)) = rest.split_first() {
+            let tiles = Tiles::new(kernel, stage, later, address, |a, b| names[a] != names[b]);
+            let written = tiles.as_ref().map_or(stage.target, |tiles| tiles.target);
+            let (target, name) = (&kernel.arrays[written], &names[written]);
+            let fill = match stage.work {
+                Work::Reduce(op, _) | Work::Scan { op, .. } => Some(op.identity(target.ty.dtype)),
+                _ => tiles.as_ref().and_then(|tiles| tiles.border),
             };
-            match identity.map(|op| scalar::stored(&scalar::literal(op.identity(target.ty.dtype)), target.ty.dtype)) {
-                _ if target.role != Role::Local || target.reuses.is_some() => {}
-                Some(identity) => self.out.line(format!("let {name} = replicate {} {identity}", target.capacity)),
+            match fill.map(|fill| scalar::stored(&scalar::literal(fill), target.ty.dtype)) {
+                _ if target.role != Role::Local || target.reuses.is_some_and(|donor| donor != stage.target) => {}
+                Some(fill) => self.out.line(format!("let {name} = replicate {} {fill}", target.capacity)),
                 None => self.blank(name, target, target.capacity),
             }
             let (out, library) = (&mut *self.out, &mut *self.library);
-            Stages { out, library, kernel, names: names.clone(), address, attribute: self.attribute }.stage(stage);
+            let mut writer = Stages { out, library, kernel, names: names.clone(), address, attribute: self.attribute };
+            match &tiles {
+                Some(tiles) => writer.contract(stage, tiles),
+                None => writer.stage(stage),
+            }
+            rest = &later[usize::from(written != stage.target)..];
         }
     }
 
@@ -188,6 +198,10 @@ impl Writer<'_> {
         self.out.open(format!("let tiles = {spread}tabulate {count} (\\w ->"));
         if let Some(first) = first {
             self.out.line(format!("let w = w + {first}"));
+        }
+        // Futhark hands out items as threads come free only if they hold a `while` loop.
+        if spread.is_empty() && first.is_none() && kernel.is_balanced_at_run_time(self.threads) {
+            self.out.line("let w = loop w while w < 0 do w + 1");
         }
         for (number, (array, result)) in kernel.results().enumerate() {
             names[array] = format!("tile{number}");

@@ -7,6 +7,17 @@ use super::{Destination, FutharkExtConfig, Signature, scalar};
 use crate::ir::{AliasForm, TensorType};
 use crate::plan::{BlockId, BufferId, BufferRole, Carried, Launch, Plan, Step, Terminator};
 
+/// At first glibc gives the system back any free block of this size, whose pages then fault anew in every run.
+const TRIMMED_BYTES: usize = 128 << 10;
+/// Once it has freed a large block, of up to 32 MiB, it keeps twice as much. Futhark allocates this one
+/// ahead of the loop, which never runs, so no page of it is touched.
+const KEEP_HEAP: &str = "\
+-- Allocates and frees a large block, untouched, so that the C library keeps freed memory for the next run.
+#[noinline]
+def eggja_keep_heap (never: i64) : bool =
+  #[unsafe] (loop at = 0 for i < never do (opaque (replicate 4000000 i))[at]) == 0
+";
+
 pub(super) struct Writer<'a> {
     pub out: Code,
     pub plan: &'a Plan,
@@ -38,6 +49,10 @@ impl Writer<'_> {
         if plan.fabric.blocks.iter().any(|block| carries_several(&block.terminator)) {
             self.out.line("def owned [n] 't (array: *[n]t) : *[n]t = array\n");
         }
+        let keeps_heap = !plan.target.backend.is_gpu() && plan.peak_bytes() >= TRIMMED_BYTES;
+        if keeps_heap {
+            self.out.line(KEEP_HEAP);
+        }
         self.out.open("entry main");
         for &buffer in &parameters {
             let unique = plan.inputs.get(buffer.0).is_some_and(|input| input.donated && input.ty.rank() > 0);
@@ -54,20 +69,24 @@ impl Writer<'_> {
             let (name, own) = (self.name(buffer), plan.buffer(buffer));
             self.out.line(format!("let {name} = {}", code::flattened(&name, &own.kind.shape, own.dtype)));
         }
-        let mut unchanged = Vec::new();
+        let mut holding = Vec::new();
+        if keeps_heap {
+            self.out.line("let heap_is_kept = eggja_keep_heap (opaque 0)");
+            holding.push("heap_is_kept".into());
+        }
         for (number, input) in plan.inputs.iter().enumerate() {
             let Some(fixed) = input.fixed.as_ref().filter(|fixed| fixed.ty().elements() > 0) else { continue };
             let values: Vec<String> =
                 fixed.scalars().map(|value| scalar::stored(&scalar::literal(value), value.dtype())).collect();
             let name = self.name(BufferId(number));
             self.out.line(format!("let {name}_is_as_when_optimized = and (map2 (==) {name} [{}])", values.join(", ")));
-            unchanged.push(format!("{name}_is_as_when_optimized"));
+            holding.push(format!("{name}_is_as_when_optimized"));
         }
         let outputs = self.blocks(BlockId(0));
         let shaped = |&buffer: &BufferId| {
             code::shaped(&self.name(buffer), &plan.buffer(buffer).kind.shape, plan.buffer(buffer).dtype)
         };
-        let result = unchanged
+        let result = holding
             .iter()
             .fold(tuple(outputs.iter().map(shaped)), |result, holds| format!("(assert {holds} {result})"));
         self.out.line(format!("in {result}"));

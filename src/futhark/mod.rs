@@ -19,7 +19,7 @@ use code::{Code, tuple};
 pub use config::{FutharkExtConfig, FutharkVersion};
 
 use crate::ir::{DType, ReduceOp};
-use crate::kernel::{Instr, Kernel, Role, Work};
+use crate::kernel::{Instr, Role, Target, Work};
 use crate::plan::Plan;
 
 const UNSAFE: &str = "#[unsafe] ";
@@ -89,7 +89,7 @@ impl Signature {
 struct Library {
     /// Whether `f32` functions take their vectorizable forms.
     vectorize: bool,
-    vector_bytes: usize,
+    target: Target,
     /// The attribute that spares clearing memory, where the compiler has one.
     scratch: &'static str,
     half: bool,
@@ -100,19 +100,13 @@ struct Library {
     passes: Vec<String>,
 }
 
-impl Library {
-    fn lanes(&self, dtype: DType) -> usize {
-        (self.vector_bytes / dtype.size().max(4)).max(1)
-    }
-}
-
 /// The Futhark program that runs `plan`.
 pub(crate) fn emit(plan: &Plan, config: &FutharkExtConfig) -> String {
     let mut entry = entry::Writer { out: Code::default(), plan, config, signatures: Default::default(), loops: 0 };
     entry.main();
     let mut library = Library {
         vectorize: !plan.target.backend.is_gpu(),
-        vector_bytes: plan.target.vector_bytes,
+        target: plan.target.clone(),
         scratch: if config.target_version >= FutharkVersion::V0_26 { "#[scratch] " } else { "" },
         ..Library::default()
     };
@@ -172,7 +166,8 @@ fn function(
         (false, true) => ("", UNSAFE),
         (false, false) => (UNSAFE, ""),
     };
-    let inline = signature.must_inline || operations(kernel) <= config.inline_threshold;
+    let inline = signature.must_inline
+        || kernel.item_operations().saturating_mul(kernel.item_count()) <= config.inline_threshold;
     out.line(if inline { "#[inline]" } else { "#[noinline]" });
     out.open(
         format!("def {name}{} : {} = {whole}", if parameters.is_empty() { " ()" } else { &parameters }, tuple(types))
@@ -185,10 +180,4 @@ fn function(
     }
     out.line(format!("in {}", tuple((0..signature.destinations.len()).map(|number| format!("r{number}")))));
     out.close(1, "\n");
-}
-
-/// The scalar operations of one launch.
-fn operations(kernel: &Kernel) -> usize {
-    let of = |stage| kernel.loop_extents(stage).into_iter().fold(kernel.item_count(), usize::saturating_mul);
-    kernel.stages.iter().map(|stage| of(stage).saturating_mul(stage.body.len())).fold(0, usize::saturating_add)
 }

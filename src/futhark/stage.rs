@@ -3,12 +3,13 @@
 //! The innermost loop is left for the C compiler to vectorize. A sum along it is split into lanes by
 //! hand, since the compiler may not reorder one.
 
+use super::Library;
 use super::code::{self, Code};
 use super::scalar::{self, Body};
-use super::{Library, tile};
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp};
 use crate::kernel::body::{binary_weight, unary_weight, varying};
+use crate::kernel::jam::Jam;
 use crate::kernel::nest::{Loop, Nest, REPEAT, Run};
 use crate::kernel::{Array, ArrayId, Instr, InstrId, Kernel, Stage, Work};
 
@@ -72,11 +73,26 @@ impl Stages<'_> {
         }
     }
 
-    fn element(&self, array: &str, address: &Index) -> String {
+    /// Writes a loop for each size of block of `jam`, whose body `each` writes for that many rows.
+    pub fn blocks(&mut self, state: &str, jam: &Jam, mut each: impl FnMut(&mut Self, usize)) {
+        let (counter, (first, count)) = (code::var(jam.over.var), jam.over.range());
+        self.out.line(format!("let (next, left) = ({}, {count})", first.unwrap_or_else(|| code::int(0))));
+        for &(rows, most) in &jam.blocks {
+            let count = if rows == 1 { "left".into() } else { format!("i64.min {most} (left // {rows})") };
+            self.out.line(format!("let blocks = {count}"));
+            self.out.open(format!("let {state} = loop {state} for block < blocks do"));
+            self.out.line(format!("let {counter} = next + block * {rows}"));
+            each(self, rows);
+            self.leave(state, 1);
+            self.out.line(format!("let (next, left) = (next + blocks * {rows}, left - blocks * {rows})"));
+        }
+    }
+
+    pub fn element(&self, array: &str, address: &Index) -> String {
         format!("({}{array}[{}])", self.attribute, code::index(address))
     }
 
-    fn store(&mut self, array: &str, address: &Index, value: &str) {
+    pub fn store(&mut self, array: &str, address: &Index, value: &str) {
         // Under `#[unsafe]`, the value's assertions would be dropped along with the bounds check.
         self.out.line(format!("let value = {value}"));
         self.out.line(format!("let {array} = {}({array} with [{}] = value)", self.attribute, code::index(address)));
@@ -112,48 +128,57 @@ impl Stages<'_> {
         format!("({})", self.library.binary(op.binary(), dtype, "old", "new"))
     }
 
-    /// Writes `stage`. The target of a reduction must hold the identity throughout.
+    /// Writes `stage`, which is no contraction. The target of a reduction must hold the identity throughout.
     pub fn stage(&mut self, stage: &Stage) {
         let nest = Nest::new(self.kernel, stage, self.address);
-        let (array, target) = (self.names[stage.target].clone(), &self.kernel.arrays[stage.target]);
-        let dtype = target.ty.dtype;
+        let (array, dtype) = (self.names[stage.target].clone(), self.kernel.arrays[stage.target].ty.dtype);
         match stage.work {
-            Work::Contract { scalars, vectors, rows, columns } => {
-                tile::contract(self, &array, &nest, [scalars, vectors], rows, columns, dtype)
-            }
             Work::Reduce(op, value) if nest.lane_is_folded => self.lane_split(&array, &nest, op, value, dtype),
             Work::ArgReduce { max, last, value } => self.arg_reduce(&array, &nest, max, last, value),
-            Work::Map(value) | Work::Reduce(_, value) | Work::Scan { value, .. } | Work::Scatter { value, .. } => {
-                let depth = self.enter(&array, nest.axes.iter().chain(&nest.folds));
-                for run in nest.whole.split() {
-                    self.run(&array, &run, |own, body| {
-                        let value = body.checked(value);
-                        let value = match stage.work {
-                            Work::Reduce(op, _) | Work::Scatter { combine: Some(op), .. } => {
-                                own.combined(op, &array, dtype, &run.store, &value)
-                            }
-                            Work::Scan { op, axis, .. } if target.region[axis].extent > 1 => {
-                                // The first element finds the identity in its own place.
-                                let counter = Index::var(Var::Loop(axis as u32), target.region[axis].extent);
-                                let before = run.store.clone().plus(&counter.clamped(0, 1), -target.strides[axis]);
-                                own.combined(op, &array, dtype, &before, &value)
-                            }
-                            _ => value,
-                        };
-                        own.store(&array, &run.store, &scalar::stored(&value, dtype));
-                    });
+            _ => {
+                let (depth, runs) = (self.enter(&array, nest.axes.iter().chain(&nest.folds)), nest.whole.split());
+                match &nest.jam {
+                    Some(jam) => self.blocks(&array, jam, |own, rows| {
+                        runs.iter().for_each(|run| own.updates(stage, &jam.block(run, rows)));
+                    }),
+                    None => runs.iter().for_each(|run| self.updates(stage, run)),
                 }
                 self.leave(&array, depth);
             }
         }
     }
 
+    /// Writes `run`, which stores or combines each of its values in the target of `stage`.
+    fn updates(&mut self, stage: &Stage, run: &Run) {
+        let (array, target) = (self.names[stage.target].clone(), &self.kernel.arrays[stage.target]);
+        let dtype = target.ty.dtype;
+        self.run(&array, run, |own, body| {
+            for (address, value) in &run.stores {
+                let value = body.checked(*value);
+                let value = match stage.work {
+                    Work::Reduce(op, _) | Work::Scatter { combine: Some(op), .. } => {
+                        own.combined(op, &array, dtype, address, &value)
+                    }
+                    Work::Scan { op, axis, .. } if target.region[axis].extent > 1 => {
+                        // The first element finds the identity in its own place.
+                        let counter = Index::var(Var::Loop(axis as u32), target.region[axis].extent);
+                        let before = address.clone().plus(&counter.clamped(0, 1), -target.strides[axis]);
+                        own.combined(op, &array, dtype, &before, &value)
+                    }
+                    _ => value,
+                };
+                own.store(&array, address, &scalar::stored(&value, dtype));
+            }
+        });
+    }
+
     /// A reduction along contiguous memory: partial results in lanes, then a tree over the lanes.
     fn lane_split(&mut self, array: &str, nest: &Nest, op: ReduceOp, value: InstrId, dtype: DType) {
         let Some(Loop { var, extent, .. }) = nest.whole.lane else { return };
-        let light =
-            nest.whole.body.len() <= MAX_UNROLLED_BODY && nest.whole.body.iter().all(|instr| is_light(instr, var));
-        let vector = self.library.lanes(dtype);
+        let light = nest.whole.body.len() <= MAX_UNROLLED_BODY
+            && nest.whole.body.iter().all(|instr| is_light(instr, var))
+            && self.kernel.dtypes(&nest.whole.body).iter().all(|own| own.size() <= dtype.size());
+        let vector = self.library.target.lanes(dtype);
         let mut lanes = (if light { 2 } else { 4 } * vector).min(1 << extent.ilog2());
         while lanes > vector && light && (extent < 8 * lanes || !extent.is_multiple_of(lanes)) {
             lanes /= 2;
@@ -199,7 +224,7 @@ impl Stages<'_> {
         }
         self.leave("lanes", folds);
         self.library.totals.insert((op, dtype, lanes));
-        self.store(array, &nest.whole.store, &format!("{} lanes", total_name(op, dtype, lanes)));
+        self.store(array, nest.whole.store(), &format!("{} lanes", total_name(op, dtype, lanes)));
         self.leave(array, outer);
     }
 
@@ -217,7 +242,7 @@ impl Stages<'_> {
             ));
         });
         self.leave("(best, at)", depth);
-        self.store(array, &nest.whole.store, "at");
+        self.store(array, nest.whole.store(), "at");
         self.leave(array, outer);
     }
 }

@@ -1,7 +1,7 @@
 //! Reading and rewriting the instructions of a stage.
 
 use super::{ArrayId, Instr, InstrId, Kernel, Stage, Work};
-use crate::ir::index::{Index, Var};
+use crate::ir::index::{Atom, Index, Var};
 use crate::ir::{BinaryOp, DType, Scalar, UnaryOp};
 
 impl Instr {
@@ -52,6 +52,17 @@ impl Instr {
 }
 
 impl Work {
+    /// The instruction whose value is stored or folded; for a contraction, its second factor.
+    pub fn value(&self) -> InstrId {
+        let (Self::Map(value)
+        | Self::Reduce(_, value)
+        | Self::Contract { vectors: value, .. }
+        | Self::ArgReduce { value, .. }
+        | Self::Scan { value, .. }
+        | Self::Scatter { value, .. }) = self;
+        *value
+    }
+
     /// The instructions whose values the stage consumes.
     pub(super) fn values_mut(&mut self) -> Vec<&mut InstrId> {
         match self {
@@ -111,7 +122,49 @@ pub(crate) fn varying(body: &[Instr], mut test: impl FnMut(Var) -> bool) -> Vec<
     varies
 }
 
-/// Roughly how many vector instructions an operator takes.
+/// `instr` with each operand given its `new` number.
+pub(super) fn renumbered(instr: &Instr, new: impl Fn(InstrId) -> InstrId + Copy) -> Instr {
+    match *instr {
+        Instr::Check { index, extent } => Instr::Check { index: new(index), extent },
+        Instr::Unary(op, a) => Instr::Unary(op, new(a)),
+        Instr::Binary(op, a, b) => Instr::Binary(op, new(a), new(b)),
+        Instr::Select(c, a, b) => Instr::Select(new(c), new(a), new(b)),
+        Instr::Cast(to, a) => Instr::Cast(to, new(a)),
+        _ => instr.map_indices(|index| renumbered_index(index, new)),
+    }
+}
+
+/// As [`renumbered`], for the instructions that an index reads.
+pub(super) fn renumbered_index(index: &Index, new: impl Fn(InstrId) -> InstrId + Copy) -> Index {
+    if !index.any_var(&mut |var| matches!(var, Var::Data(_))) {
+        return index.clone();
+    }
+    let mut sum = Index::from(index.constant);
+    for (atom, scale) in &index.terms {
+        let inner = |inner: &Index| std::sync::Arc::new(renumbered_index(inner, new));
+        let atom = match atom {
+            Atom::Var(Var::Data(old), extent) => Atom::Var(Var::Data(new(*old as usize) as u32), *extent),
+            Atom::Var(..) => atom.clone(),
+            Atom::Div(index, by) => Atom::Div(inner(index), *by),
+            Atom::Mod(index, by) => Atom::Mod(inner(index), *by),
+            Atom::Clamp(index, low, high) => Atom::Clamp(inner(index), *low, *high),
+        };
+        sum.add_term(&atom, *scale);
+    }
+    sum
+}
+
+/// Roughly how many vector instructions `instr` takes.
+pub(crate) fn weight(instr: &Instr) -> f64 {
+    match *instr {
+        Instr::Const(_) => 0.0,
+        Instr::Unary(op, _) => unary_weight(op),
+        Instr::Binary(op, ..) => binary_weight(op),
+        _ => 1.0,
+    }
+}
+
+/// As [`weight`].
 pub(crate) fn unary_weight(op: UnaryOp) -> f64 {
     match op {
         UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::IsNan => 1.0,
@@ -122,7 +175,7 @@ pub(crate) fn unary_weight(op: UnaryOp) -> f64 {
     }
 }
 
-/// As [`unary_weight`].
+/// As [`weight`].
 pub(crate) fn binary_weight(op: BinaryOp) -> f64 {
     match op {
         BinaryOp::Max | BinaryOp::Min => 2.0,

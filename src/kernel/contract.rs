@@ -106,13 +106,17 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
     if span.extent < machine.vectorize_threshold.max(2) || span.clipped(size).0 {
         return None;
     }
-    let width = machine.lanes(target.ty.dtype);
+    let width = machine.target.lanes(target.ty.dtype);
     let columns = if span.extent <= width { width } else { 2 * width };
     let height: usize =
         (0..target.region.len()).filter(|&axis| !uses(vectors, axis)).map(|axis| target.region[axis].extent).product();
-    let time = |rows: usize| height.div_ceil(rows) as f64 * step_time(rows, columns / width);
+    let time = |rows: usize| {
+        let tiles = height.div_ceil(rows);
+        let (short, tall) = (height / tiles, height % tiles);
+        (tiles - tall) as f64 * step_time(short, columns / width) + tall as f64 * step_time(short + 1, columns / width)
+    };
     let tallest = if columns == width { 8 } else { machine.tallest_tile() };
-    let rows = (1..=tallest.min(height)).rev().min_by(|&a, &b| time(a).total_cmp(&time(b)))?;
+    let rows = tallest.min(height);
 
     let (array, at) = stage.loads().nth(vectors)?;
     let source = &kernel.arrays[array];
@@ -125,7 +129,7 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
         || (aligned && at.last().is_some_and(|index| is_panel_position(index, source, lane, span, columns)))
         || panelled.bounds().1 < source.ty.elements() as i64;
     let pack = !(contiguous && padded && !matches!(source.role, Role::Write(_)));
-    let waste = span.extent.next_multiple_of(columns) as f64 / span.extent as f64;
+    let waste = span.extent.next_multiple_of(width) as f64 / span.extent as f64;
     let packing = if !pack {
         0.0
     } else if contiguous {
@@ -158,7 +162,7 @@ pub(crate) fn step_time(rows: usize, vectors: usize) -> f64 {
 
 /// As [`Form::cost`], for the best plain reduction.
 fn untiled_cost(kernel: &Kernel, stage: &Stage, machine: &Machine) -> f64 {
-    let width = machine.lanes(kernel.arrays[stage.target].ty.dtype) as f64;
+    let width = machine.target.lanes(kernel.arrays[stage.target].ty.dtype) as f64;
     let Some(lane) = lanes::cheapest_lane(kernel, stage, machine) else { return 3.0 * width };
     let contiguous = |load| matches!(address(kernel, stage, load).stride(Var::Loop(lane as u32)), Some(0 | 1));
     let setup = if lane < kernel.arrays[stage.target].region.len() { 8.0 } else { 40.0 };

@@ -6,9 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::body::{binary_weight, unary_weight};
+use super::body::{binary_weight, renumbered, renumbered_index, unary_weight};
 use super::{Array, ArrayId, Cone, ConeNode, ConeOp, Instr, InstrId, Kernel, Role, Span, Stage, Work};
-use crate::ir::index::{Atom, Index, Var};
+use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, Contraction, DType, Op, ReduceOp, Scalar, TensorType};
 
 /// A reduction of at most this many elements is written out where it is used.
@@ -454,34 +454,4 @@ fn finish(mut stage: Stage, pending: &[Pending]) -> Option<Stage> {
         at.iter_mut().for_each(|index| *index = renumbered_index(index, new));
     }
     Some(stage)
-}
-
-fn renumbered(instr: &Instr, new: impl Fn(InstrId) -> InstrId + Copy) -> Instr {
-    match *instr {
-        Instr::Check { index, extent } => Instr::Check { index: new(index), extent },
-        Instr::Unary(op, a) => Instr::Unary(op, new(a)),
-        Instr::Binary(op, a, b) => Instr::Binary(op, new(a), new(b)),
-        Instr::Select(c, a, b) => Instr::Select(new(c), new(a), new(b)),
-        Instr::Cast(to, a) => Instr::Cast(to, new(a)),
-        _ => instr.map_indices(|index| renumbered_index(index, new)),
-    }
-}
-
-fn renumbered_index(index: &Index, new: impl Fn(InstrId) -> InstrId + Copy) -> Index {
-    if !index.any_var(&mut |var| matches!(var, Var::Data(_))) {
-        return index.clone();
-    }
-    let mut sum = Index::from(index.constant);
-    for (atom, scale) in &index.terms {
-        let inner = |inner: &Index| std::sync::Arc::new(renumbered_index(inner, new));
-        let atom = match atom {
-            Atom::Var(Var::Data(old), extent) => Atom::Var(Var::Data(new(*old as usize) as u32), *extent),
-            Atom::Var(..) => atom.clone(),
-            Atom::Div(index, by) => Atom::Div(inner(index), *by),
-            Atom::Mod(index, by) => Atom::Mod(inner(index), *by),
-            Atom::Clamp(index, low, high) => Atom::Clamp(inner(index), *low, *high),
-        };
-        sum.add_term(&atom, *scale);
-    }
-    sum
 }

@@ -77,7 +77,7 @@ pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -
     if target.role != Role::Local {
         addresses.push(target.address(&target.coordinates()));
     }
-    let (extents, width) = (kernel.loop_extents(stage), machine.lanes(target.ty.dtype) as f64);
+    let (extents, width) = (kernel.loop_extents(stage), machine.target.lanes(target.ty.dtype) as f64);
     let cost = |lane: usize| {
         let var = Var::Loop(lane as u32);
         // An axis that continues this one in memory lengthens its loop.
@@ -124,7 +124,7 @@ pub(super) fn lay_out(kernel: &mut Kernel, stage: &Stage, machine: &Machine) {
         if let (Work::Contract { columns, .. }, true) = (&stage.work, Some(axis) == inner) {
             pitch = pitch.next_multiple_of(*columns);
             if (pitch * array.ty.dtype.size()).is_multiple_of(CONFLICT_BYTES) {
-                pitch += machine.lanes(array.ty.dtype);
+                pitch += machine.target.lanes(array.ty.dtype);
             }
         }
         array.capacity *= pitch;

@@ -9,8 +9,11 @@ pub(crate) mod body;
 mod cone;
 pub(crate) mod contract;
 mod draft;
+mod epilogue;
+pub(crate) mod jam;
 mod lanes;
 pub(crate) mod nest;
+pub(crate) mod registers;
 mod schedule;
 mod shape;
 mod target;
@@ -116,8 +119,8 @@ pub(crate) enum Work {
     Map(InstrId),
     /// Stores the fold of the value over the folded loops.
     Reduce(ReduceOp, InstrId),
-    /// Stores the sum over the folded loops of `scalars × vectors`, in register tiles of this many
-    /// rows and columns. The body is these two loads alone, and only `vectors` uses the lane loop.
+    /// Stores the sum over the folded loops of `scalars × vectors`, in register tiles of at most this
+    /// many rows, and this many columns. The body is these two loads alone, and only `vectors` uses the lane loop.
     Contract { scalars: InstrId, vectors: InstrId, rows: usize, columns: usize },
     /// Stores the position of the extreme along the one folded loop, as `Op::ArgReduce` does.
     ArgReduce { max: bool, last: bool, value: InstrId },

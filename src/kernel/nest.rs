@@ -4,7 +4,8 @@
 //! Axes that continue each other in memory become one loop, and the lane loop is cut into runs in
 //! which no index is clamped or divided.
 
-use super::{Array, Instr, Kernel, Stage, Work};
+use super::jam::Jam;
+use super::{Array, ArrayId, Instr, InstrId, Kernel, Stage, Work};
 use crate::ir::index::{Atom, Index, Var};
 
 /// The counter of the repeats of a [`Run`]; no stage has this many loops.
@@ -27,8 +28,8 @@ pub(crate) struct Run {
     pub repeats: usize,
     pub lane: Option<Loop>,
     pub body: Vec<Instr>,
-    /// The address written.
-    pub store: Index,
+    /// Each address written, and the instruction whose value goes there. Only a [`Jam`] makes several.
+    pub stores: Vec<(Index, InstrId)>,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +38,8 @@ pub(crate) struct Nest {
     pub axes: Vec<Loop>,
     /// The folded loops but the lane.
     pub folds: Vec<Loop>,
+    /// The innermost of all those, taken out of them, if the lane loop runs several of its rows at once.
+    pub jam: Option<Jam>,
     /// Whether the lane loop is folded.
     pub lane_is_folded: bool,
     /// The whole lane loop.
@@ -55,7 +58,12 @@ impl Nest {
             Work::Scatter { at, .. } => (0, address(target, at)),
             _ => (target.region.len(), address(target, &target.coordinates())),
         };
-        let mut whole = Run { repeats: 1, lane: None, body: stage.body.iter().map(flat).collect(), store };
+        let mut whole = Run {
+            repeats: 1,
+            lane: None,
+            body: stage.body.iter().map(flat).collect(),
+            stores: vec![(store, stage.work.value())],
+        };
         let (mut axes, mut folds) = (Vec::new(), Vec::new());
         for (number, extent) in kernel.loop_extents(stage).into_iter().enumerate() {
             let span = (number < rank).then(|| (&target.region[number], target.ty.shape[number]));
@@ -72,9 +80,15 @@ impl Nest {
                 _ => folds.push(own),
             }
         }
-        let mut nest = Self { axes, folds, lane_is_folded: stage.lane.is_some_and(|lane| lane >= rank), whole };
+        let mut nest =
+            Self { axes, folds, jam: None, lane_is_folded: stage.lane.is_some_and(|lane| lane >= rank), whole };
         if matches!(stage.work, Work::Map(_) | Work::Reduce(..)) {
             while nest.merge_lane() {}
+        }
+        if matches!(stage.work, Work::Map(_) | Work::Reduce(..)) && !nest.lane_is_folded {
+            let innermost = if nest.folds.is_empty() { &mut nest.axes } else { &mut nest.folds };
+            nest.jam = innermost.last().and_then(|over| Jam::worthwhile(over, &nest.whole));
+            innermost.truncate(innermost.len() - usize::from(nest.jam.is_some()));
         }
         nest
     }
@@ -104,14 +118,29 @@ impl Nest {
 }
 
 impl Run {
-    fn indices(&self) -> impl Iterator<Item = &Index> {
-        self.body.iter().flat_map(Instr::indices).chain([&self.store])
+    /// The first address written.
+    pub fn store(&self) -> &Index {
+        &self.stores[0].0
+    }
+
+    pub(super) fn indices(&self) -> impl Iterator<Item = &Index> {
+        self.body.iter().flat_map(Instr::indices).chain(self.stores.iter().map(|store| &store.0))
+    }
+
+    /// The array and address of each load that moves with the lane.
+    pub fn lane_loads(&self) -> impl Iterator<Item = (ArrayId, &Index)> {
+        let lane = self.lane.as_ref().map(|lane| lane.var);
+        self.body.iter().filter_map(move |instr| match instr {
+            Instr::Load { array, at } if at[0].uses(lane?) => Some((*array, &at[0])),
+            _ => None,
+        })
     }
 
     /// This run over another lane loop, with its counters replaced.
     pub fn with(&self, repeats: usize, lane: Loop, counters: &impl Fn(Var) -> Option<Index>) -> Self {
         let body = self.body.iter().map(|instr| instr.map_indices(|index| index.substitute(counters))).collect();
-        Self { repeats, lane: Some(lane), body, store: self.store.substitute(counters) }
+        let stores = self.stores.iter().map(|(address, value)| (address.substitute(counters), *value)).collect();
+        Self { repeats, lane: Some(lane), body, stores }
     }
 
     /// The lane loop in parts that vectorize: borders peeled off, or whole periods of a division.

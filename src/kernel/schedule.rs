@@ -1,7 +1,7 @@
 //! The short menu of ways to run a cone, and the kernel that each one gives.
 
 use super::{Cone, Kernel, Role, Target, draft, lanes, tile};
-use crate::ir::{DType, Op};
+use crate::ir::Op;
 
 /// Recomputation tolerated before a value becomes a local, in operations per element: little, and much.
 const TOLERANCES: [f64; 2] = [2.5, 40.0];
@@ -17,14 +17,10 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    /// The elements in one vector. Narrow types are counted as 32 bits wide.
-    pub fn lanes(&self, dtype: DType) -> usize {
-        (self.target.vector_bytes / dtype.size().max(4)).max(1)
-    }
-
-    /// The most rows of a tile two vectors wide that leave registers for its operands.
+    /// The most rows of a tile two vectors wide that leave registers for its operands. With 16
+    /// registers, clang spills the sums of six rows, which halves the speed.
     pub(super) fn tallest_tile(&self) -> usize {
-        if self.target.vector_bytes >= 64 { 7 } else { 6 }
+        if self.target.vector_bytes >= 64 { 7 } else { 5 }
     }
 }
 
@@ -103,7 +99,7 @@ impl Drafts {
             .sum();
         let most = ((work / MIN_ITEM_WORK) as usize).min(shape.iter().product());
         let (threads, panel) =
-            (machine.target.threads.max(1), 2 * machine.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
+            (machine.target.threads.max(1), 2 * machine.target.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
         let counts =
             std::iter::successors(Some(threads), |count| count.checked_mul(2)).take_while(|&count| count <= most);
         family([1].into_iter().chain(counts.clone()).map(|count| in_order(shape, count, panel)).collect(), None);

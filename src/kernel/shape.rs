@@ -4,6 +4,9 @@ use super::{Array, ArrayId, Instr, Kernel, Role, Span, Stage, Work};
 use crate::ir::index::{Index, Var};
 use crate::ir::row_major;
 
+/// The fewest items for each thread, and operations in each, that are worth handing out one by one.
+const BALANCED: (usize, usize) = (4, 1 << 20);
+
 impl Span {
     /// Whether some item's span reaches outside an axis of `size`: before it, and after it.
     pub fn clipped(&self, size: usize) -> (bool, bool) {
@@ -64,6 +67,17 @@ impl Kernel {
     /// The number of work items.
     pub fn item_count(&self) -> usize {
         self.grid.iter().product()
+    }
+
+    /// The scalar operations of one work item.
+    pub fn item_operations(&self) -> usize {
+        let of = |stage: &Stage| self.loop_extents(stage).into_iter().fold(stage.body.len(), usize::saturating_mul);
+        self.stages.iter().map(of).fold(0, usize::saturating_add)
+    }
+
+    /// Whether threads take the items one by one as they come free, and not half each.
+    pub fn is_balanced_at_run_time(&self, threads: usize) -> bool {
+        self.item_count() >= BALANCED.0 * threads && self.item_operations() >= BALANCED.1
     }
 
     /// The extent of each loop of `stage`, by its number.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::named_enum;
+use crate::ir::{DType, named_enum};
 
 named_enum! {
     /// A back end of the Futhark compiler.
@@ -47,6 +47,11 @@ impl Target {
         let threads = if backend == Backend::C { 1 } else { Self::DEFAULT_THREADS };
         Self { backend, vector_bytes: host_vector_bytes(), cache_bytes: [32 << 10, 1 << 20, 32 << 20], threads }
     }
+
+    /// The elements in one vector. Narrow types are counted as 32 bits wide.
+    pub(crate) fn lanes(&self, dtype: DType) -> usize {
+        (self.vector_bytes / dtype.size().max(4)).max(1)
+    }
 }
 
 impl Default for Target {
@@ -56,8 +61,9 @@ impl Default for Target {
 }
 
 fn host_vector_bytes() -> usize {
+    // Only AMD's processors have SSE4a. On Intel's, clang uses half of an AVX-512 register.
     #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("avx512f") {
+    if std::arch::is_x86_feature_detected!("avx512f") && std::arch::is_x86_feature_detected!("sse4a") {
         return 64;
     }
     // Two 16-byte registers of Arm's 32 serve as one of AVX2's 16.
