@@ -12,9 +12,6 @@ use crate::ir::{ReduceOp, row_major};
 use crate::kernel::registers::Tiles;
 use crate::kernel::{Array, ArrayId, Kernel, Role, SEQUENTIAL_COPY_BYTES, Stage, Work};
 
-/// About how many bytes of tiles are computed aside before they are copied over their donors.
-const WAVE_BYTES: usize = 1 << 20;
-
 pub(super) struct Writer<'a> {
     pub out: &'a mut Code,
     pub library: &'a mut Library,
@@ -284,11 +281,7 @@ impl Writer<'_> {
     /// The items a few at a time, each wave's tiles copied into memory that the results already have.
     fn in_waves(&mut self) {
         let (kernel, results) = (self.kernel, self.results("r"));
-        let bytes: usize = kernel
-            .results()
-            .map(|(_, result)| result.extents().iter().product::<usize>() * result.ty.dtype.size())
-            .sum();
-        let (items, each) = (kernel.item_count(), (WAVE_BYTES / bytes).max(1).next_multiple_of(self.threads));
+        let (items, each) = (kernel.item_count(), kernel.wave(self.threads));
         self.destinations();
         self.out.open(format!("let {results} = loop {results} for wave < {}i64 do", items.div_ceil(each)));
         self.out.line(format!("let (first, count) = (wave * {each}, i64.min {each} ({items} - wave * {each}))"));
@@ -311,10 +304,8 @@ impl Writer<'_> {
 }
 
 /// The variable that holds an array. A local that takes over another's memory takes its name.
-pub(super) fn variable(kernel: &Kernel, mut array: ArrayId) -> String {
-    while let Some(donor) = kernel.arrays[array].reuses {
-        array = donor;
-    }
+pub(super) fn variable(kernel: &Kernel, array: ArrayId) -> String {
+    let array = kernel.home(array);
     match kernel.arrays[array].role {
         Role::Read(number) => format!("a{number}"),
         Role::Write(number) => format!("r{number}"),

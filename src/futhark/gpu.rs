@@ -1,7 +1,7 @@
 //! A kernel's body for GPU targets: plain `map`, `reduce`, `scan` and `scatter`, which Futhark flattens itself.
 //!
-//! An item is one element of the results, and each of its locals is a scalar. Every reduction is
-//! declared commutative: that is the faster form, and the other gives wrong answers on PoCL.
+//! An item is one element of the results, and each of its locals is a scalar. A reduction is a loop in the
+//! item's thread if it is short, or if the items alone fill the device. Every other is declared commutative: that is the faster form, and the other gives wrong answers on PoCL.
 
 use super::code::{self, Code, tuple};
 use super::cpu::variable;
@@ -93,11 +93,13 @@ impl Writer<'_> {
         self.kernel.grid.iter().zip(0..).map(|(&extent, number)| (Var::Item(number), extent)).collect()
     }
 
-    /// Opens the `tabulate`s over the items, and gives their extents. With folds there is one flat
+    /// Opens the `tabulate`s over the items, and gives their extents. With parallel folds there is one flat
     /// `tabulate`, since [`UNTILED`] does not reach those inside it.
     fn enter_items(&mut self) -> Vec<usize> {
         let kernel = self.kernel;
-        if kernel.item_count() == 1 || kernel.stages.iter().all(|stage| stage.folded.is_empty()) {
+        if kernel.item_count() == 1
+            || kernel.stages.iter().all(|stage| stage.folded.is_empty() || kernel.folds_in_one_thread(stage))
+        {
             return self.enter("let items = ", self.item_vars());
         }
         let extents = self.enter(&format!("let items = {UNTILED}"), [(code::ITEM, kernel.item_count())]);
@@ -119,6 +121,20 @@ impl Writer<'_> {
                 .map(|(&extent, number)| (code::var(Var::Loop(number)), extent));
             let (name, dtype) = (format!("let element{} =", stage.target), target.ty.dtype);
             match stage.work {
+                Work::Reduce(op, value) if kernel.folds_in_one_thread(stage) => {
+                    let mut start = format!(" = {}", scalar::literal(op.identity(dtype)));
+                    let opened: String = folds
+                        .map(|(var, extent)| {
+                            format!("loop total{} for {var} < {extent}i64 do ", std::mem::take(&mut start))
+                        })
+                        .collect();
+                    self.out.open(
+                        format!("{name} {}({opened}", if dtype == DType::F16 { "f16.f32 " } else { "" }).trim_end(),
+                    );
+                    let combined = self.library.binary(op.binary(), scalar::computed(dtype), "total", "value");
+                    self.yields(stage, value, |_| combined);
+                    self.out.close(1, ")");
+                }
                 Work::Reduce(op, value) => {
                     let operator = self.operator(op, dtype);
                     let opened: String = folds

@@ -32,6 +32,9 @@ use crate::ir::{BinaryOp, DType, ReduceOp, Scalar, TensorType, UnaryOp};
 /// Tiles that do not lie end to end are put in order by one thread, up to this many bytes.
 pub(crate) const SEQUENTIAL_COPY_BYTES: usize = 256 << 10;
 
+/// The threads that a GPU is taken to run at once.
+pub(crate) const GPU_THREADS: usize = 16_384;
+
 /// An array of a kernel.
 pub(crate) type ArrayId = usize;
 /// An instruction of a stage, and so its result.

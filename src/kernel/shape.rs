@@ -1,11 +1,17 @@
 //! What follows from a kernel's arrays: addresses, clipping, and whether it only copies.
 
-use super::{Array, ArrayId, Instr, Kernel, Role, Span, Stage, Work};
+use super::{Array, ArrayId, GPU_THREADS, Instr, Kernel, Role, Span, Stage, Work};
 use crate::ir::index::{Index, Var};
 use crate::ir::row_major;
 
 /// The fewest items for each thread, and operations in each, that are worth handing out one by one.
 const BALANCED: (usize, usize) = (4, 1 << 20);
+
+/// The longest fold that is never spread over a GPU's threads.
+const SHORT_FOLD: usize = 32;
+
+/// About how many bytes of tiles are computed aside before they are copied over their donors.
+const WAVE_BYTES: usize = 1 << 20;
 
 impl Span {
     /// Whether some item's span reaches outside an axis of `size`: before it, and after it.
@@ -78,6 +84,28 @@ impl Kernel {
     /// Whether threads take the items one by one as they come free, and not half each.
     pub fn is_balanced_at_run_time(&self, threads: usize) -> bool {
         self.item_count() >= BALANCED.0 * threads && self.item_operations() >= BALANCED.1
+    }
+
+    /// How many items are computed aside at a time, when their tiles are then copied over a donor.
+    pub fn wave(&self, threads: usize) -> usize {
+        let bytes = |result: &Array| result.extents().iter().product::<usize>() * result.ty.dtype.size();
+        let bytes: usize = self.results().map(|(_, result)| bytes(result)).sum();
+        (WAVE_BYTES / bytes.max(1)).max(1).next_multiple_of(threads.max(1))
+    }
+
+    /// The array whose memory `array` lives in: itself, unless it takes over a local's.
+    pub fn home(&self, mut array: ArrayId) -> ArrayId {
+        while let Some(donor) = self.arrays[array].reuses {
+            array = donor;
+        }
+        array
+    }
+
+    /// Whether, on a GPU, `stage` is a reduction that each item's own thread runs as a loop.
+    pub fn folds_in_one_thread(&self, stage: &Stage) -> bool {
+        matches!(stage.work, Work::Reduce(..))
+            && !stage.folded.is_empty()
+            && (self.item_count() >= GPU_THREADS || stage.folded.iter().product::<usize>() <= SHORT_FOLD)
     }
 
     /// The extent of each loop of `stage`, by its number.
