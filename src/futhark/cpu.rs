@@ -1,7 +1,9 @@
 //! A kernel's body for CPU targets: how its items are spread, and how their tiles reach the results.
 //!
-//! Futhark's only parallel write is the result of a `map`, so each item builds its tile aside. It
-//! writes a `map` in place only when that maps scalars, so other overwrites go a few items at a time.
+//! Futhark's only parallel write is the result of a `map`, in which each item's tile is a row. It writes
+//! a `map` over its operand only when that maps scalars, so other overwrites go a few items at a time.
+
+use std::fmt::Display;
 
 use super::code::{self, Code, tuple};
 use super::scalar::{self, Body};
@@ -10,7 +12,7 @@ use super::{Destination, Library, Signature};
 use crate::ir::index::{Index, Var};
 use crate::ir::{ReduceOp, row_major};
 use crate::kernel::registers::Tiles;
-use crate::kernel::{Array, ArrayId, Kernel, Role, SEQUENTIAL_COPY_BYTES, Stage, Work};
+use crate::kernel::{Array, ArrayId, Backend, Kernel, Role, SEQUENTIAL_COPY_BYTES, Stage, Work};
 
 pub(super) struct Writer<'a> {
     pub out: &'a mut Code,
@@ -31,13 +33,15 @@ impl Writer<'_> {
         let destinations = &self.signature.destinations;
         let fresh = destinations.iter().all(|destination| *destination == Destination::Fresh);
         let contiguous = kernel.results().all(|(_, result)| result.tiles_are_contiguous());
-        let by_element = if fresh { kernel.stages.len() == 1 } else { parallel && !self.signature.assembles() };
+        // Futhark spreads every `map` over the threads that its back end has, whatever attribute it is given.
+        let may_map = parallel || (fresh && self.library.target.backend == Backend::C);
+        let by_element = may_map && if fresh { kernel.stages.len() == 1 } else { !self.signature.assembles() };
         if by_element && kernel.is_elementwise() {
-            self.elementwise(parallel);
-        } else if kernel.item_count() == 1 || !(parallel || (fresh && contiguous)) {
+            self.elementwise();
+        } else if kernel.item_count() == 1 || !(parallel || (may_map && contiguous)) {
             self.sequential();
         } else if fresh || !contiguous {
-            self.parallel(parallel);
+            self.parallel();
         } else {
             self.in_waves();
         }
@@ -45,14 +49,14 @@ impl Writer<'_> {
 
     /// One `map` over the elements for each result. Several are functions of their own, since Futhark
     /// would fuse them into one that it cannot write in place.
-    fn elementwise(&mut self, parallel: bool) {
+    fn elementwise(&mut self) {
         let kernel = self.kernel;
         let declared =
             |array: ArrayId| format!("[{}]{}", kernel.arrays[array].ty.elements(), kernel.arrays[array].ty.dtype);
         for stage in &kernel.stages {
             let Role::Write(number) = kernel.arrays[stage.target].role else { continue };
             if kernel.stages.len() == 1 {
-                return self.pass(stage, number, parallel);
+                return self.pass(stage, number);
             }
             let donor = self.signature.destinations[number].donor().map(Role::Read);
             let is_used = |&array: &ArrayId| {
@@ -68,7 +72,7 @@ impl Writer<'_> {
             let mut pass = Code::default();
             pass.line(if self.signature.must_inline { "#[inline]" } else { "#[noinline]" });
             pass.open(format!("def {name} {parameters}() : *{} = {}", declared(stage.target), self.whole).trim_end());
-            Writer { out: &mut pass, library: self.library, ..*self }.pass(stage, number, parallel);
+            Writer { out: &mut pass, library: self.library, ..*self }.pass(stage, number);
             pass.line(format!("in r{number}\n"));
             self.library.passes.push(pass.text);
             self.out.line(format!("let r{number} = {name} {arguments}()"));
@@ -76,15 +80,14 @@ impl Writer<'_> {
     }
 
     /// The `map` of an elementwise stage, which leaves its result in `r{number}`.
-    fn pass(&mut self, stage: &Stage, number: usize, parallel: bool) {
+    fn pass(&mut self, stage: &Stage, number: usize) {
         let kernel = self.kernel;
         let (ty, &Work::Map(value)) = (&kernel.arrays[stage.target].ty, &stage.work) else { return };
         let (count, donor) = (ty.elements(), self.signature.destinations[number].donor());
         let instrs = kernel.by_position(stage, &Index::var(Var::Loop(0), count)).unwrap_or_default();
-        let spread = if parallel { "" } else { "#[sequential] " };
         self.out.open(match donor {
-            Some(_) => format!("let r{number} = {spread}map2 (\\i0 old ->"),
-            None => format!("let r{number} = {spread}tabulate {count} (\\i0 ->"),
+            Some(_) => format!("let r{number} = map2 (\\i0 old ->"),
+            None => format!("let r{number} = tabulate {count} (\\i0 ->"),
         });
         let (body, attribute) = (Body::new(kernel, &instrs), self.attribute);
         let element = |array: ArrayId, at: &[Index]| match kernel.arrays[array].role {
@@ -113,9 +116,15 @@ impl Writer<'_> {
     }
 
     /// Binds `name` to memory whose contents do not matter.
-    fn blank(&mut self, name: &str, array: &Array, elements: usize) {
+    fn blank(&mut self, name: &str, array: &Array, elements: impl Display) {
         let zero = scalar::stored(&scalar::literal(ReduceOp::Sum.identity(array.ty.dtype)), array.ty.dtype);
         self.out.line(format!("let {name} = {}replicate {elements} {zero}", self.library.scratch));
+    }
+
+    /// Binds `size`, the length of the rows of a `map`. Futhark builds a row that a loop fills right where
+    /// it belongs only if it does not know that length. Otherwise it builds it aside and copies it.
+    fn hidden_size(&mut self, elements: usize) {
+        self.out.line(format!("let size = opaque {elements}i64"));
     }
 
     /// The variable of each array, where a donor goes by the name of its result.
@@ -175,7 +184,8 @@ impl Writer<'_> {
                 _ => tiles.as_ref().and_then(|tiles| tiles.border),
             };
             match fill.map(|fill| scalar::stored(&scalar::literal(fill), target.ty.dtype)) {
-                _ if target.role != Role::Local || target.reuses.is_some_and(|donor| donor != stage.target) => {}
+                _ if target.role != Role::Local || *name != variable(kernel, written) => {}
+                _ if target.reuses.is_some_and(|donor| donor != stage.target) => {}
                 Some(fill) => self.out.line(format!("let {name} = replicate {} {fill}", target.capacity)),
                 None => self.blank(name, target, target.capacity),
             }
@@ -190,19 +200,23 @@ impl Writer<'_> {
     }
 
     /// Writes a `map` that leaves the tiles of `count` items from `first` on in `tiles{n}`.
-    fn tiles(&mut self, spread: &str, count: &str, first: Option<&str>, mut names: Vec<String>) {
+    fn tiles(&mut self, count: &str, first: Option<&str>, mut names: Vec<String>) {
         let (kernel, tiles) = (self.kernel, self.results("tiles"));
-        self.out.open(format!("let tiles = {spread}tabulate {count} (\\w ->"));
+        self.hidden_size(kernel.results().next().map_or(0, |(_, result)| result.extents().iter().product()));
+        self.out.open(format!("let tiles = tabulate {count} (\\w ->"));
         if let Some(first) = first {
             self.out.line(format!("let w = w + {first}"));
         }
         // Futhark hands out items as threads come free only if they hold a `while` loop.
-        if spread.is_empty() && first.is_none() && kernel.is_balanced_at_run_time(self.threads) {
+        if self.threads > 1 && first.is_none() && kernel.is_balanced_at_run_time(self.threads) {
             self.out.line("let w = loop w while w < 0 do w + 1");
         }
         for (number, (array, result)) in kernel.results().enumerate() {
-            names[array] = format!("tile{number}");
-            self.blank(&names[array], result, result.extents().iter().product());
+            let (name, lodger) = (format!("tile{number}"), kernel.lodger(array));
+            self.blank(&name, result, "size");
+            for own in (0..names.len()).filter(|&own| own == array || Some(kernel.home(own)) == lodger) {
+                names[own].clone_from(&name);
+            }
         }
         let address = |array: &Array, at: &[Index]| match array.role {
             Role::Write(_) => array.address_in_region(at, &row_major(&array.extents())),
@@ -219,10 +233,10 @@ impl Writer<'_> {
     }
 
     /// All items in one `map`.
-    fn parallel(&mut self, parallel: bool) {
+    fn parallel(&mut self) {
         let kernel = self.kernel;
         let names = (0..kernel.arrays.len()).map(|array| variable(kernel, array)).collect();
-        self.tiles(if parallel { "" } else { "#[sequential] " }, &kernel.item_count().to_string(), None, names);
+        self.tiles(&kernel.item_count().to_string(), None, names);
         for (number, (_, result)) in kernel.results().enumerate() {
             let (count, dtype) = (result.ty.elements(), result.ty.dtype);
             if result.tiles_are_contiguous() {
@@ -271,8 +285,9 @@ impl Writer<'_> {
             ));
             return;
         }
+        self.hidden_size(width);
         self.out.open(format!("let rows = tabulate {rows} (\\i0 ->"));
-        self.blank("row", result, width);
+        self.blank("row", result, "size");
         self.out.line(format!("in {}", copy("row", "")));
         self.out.close(1, ")");
         self.out.line(format!("let whole = flatten rows :> [{}]{}", rows * width, result.ty.dtype));
@@ -285,7 +300,7 @@ impl Writer<'_> {
         self.destinations();
         self.out.open(format!("let {results} = loop {results} for wave < {}i64 do", items.div_ceil(each)));
         self.out.line(format!("let (first, count) = (wave * {each}, i64.min {each} ({items} - wave * {each}))"));
-        self.tiles("", "count", Some("first"), self.names_in_place());
+        self.tiles("count", Some("first"), self.names_in_place());
         for (number, (_, result)) in kernel.results().enumerate() {
             let (tile, offset) =
                 (result.extents().iter().product::<usize>(), self.signature.destinations[number].offset());

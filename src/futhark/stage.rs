@@ -7,14 +7,11 @@ use super::Library;
 use super::code::{self, Code};
 use super::scalar::{self, Body};
 use crate::ir::index::{Index, Var};
-use crate::ir::{BinaryOp, DType, ReduceOp};
-use crate::kernel::body::{binary_weight, unary_weight, varying};
+use crate::ir::{DType, ReduceOp};
+use crate::kernel::body::varying;
 use crate::kernel::jam::Jam;
 use crate::kernel::nest::{Loop, Nest, REPEAT, Run};
-use crate::kernel::{Array, ArrayId, Instr, InstrId, Kernel, Stage, Work};
-
-/// The most instructions of a body that is written once per lane. A longer one stays a loop.
-const MAX_UNROLLED_BODY: usize = 8;
+use crate::kernel::{Array, ArrayId, InstrId, Kernel, Stage, Work};
 
 /// Writes the stages of one kernel.
 pub(super) struct Stages<'a> {
@@ -137,11 +134,14 @@ impl Stages<'_> {
             Work::ArgReduce { max, last, value } => self.arg_reduce(&array, &nest, max, last, value),
             _ => {
                 let (depth, runs) = (self.enter(&array, nest.axes.iter().chain(&nest.folds)), nest.whole.split());
+                let innermost = |own: &mut Self, block: &dyn Fn(&Run) -> Run| {
+                    let depth = own.enter(&array, &nest.inner);
+                    runs.iter().for_each(|run| own.updates(stage, &block(run)));
+                    own.leave(&array, depth);
+                };
                 match &nest.jam {
-                    Some(jam) => self.blocks(&array, jam, |own, rows| {
-                        runs.iter().for_each(|run| own.updates(stage, &jam.block(run, rows)));
-                    }),
-                    None => runs.iter().for_each(|run| self.updates(stage, run)),
+                    Some(jam) => self.blocks(&array, jam, |own, rows| innermost(own, &|run| jam.block(run, rows))),
+                    None => innermost(self, &Run::clone),
                 }
                 self.leave(&array, depth);
             }
@@ -175,9 +175,7 @@ impl Stages<'_> {
     /// A reduction along contiguous memory: partial results in lanes, then a tree over the lanes.
     fn lane_split(&mut self, array: &str, nest: &Nest, op: ReduceOp, value: InstrId, dtype: DType) {
         let Some(Loop { var, extent, .. }) = nest.whole.lane else { return };
-        let light = nest.whole.body.len() <= MAX_UNROLLED_BODY
-            && nest.whole.body.iter().all(|instr| is_light(instr, var))
-            && self.kernel.dtypes(&nest.whole.body).iter().all(|own| own.size() <= dtype.size());
+        let light = nest.whole.is_light(self.kernel, dtype);
         let vector = self.library.target.lanes(dtype);
         let mut lanes = (if light { 2 } else { 4 } * vector).min(1 << extent.ilog2());
         while lanes > vector && light && (extent < 8 * lanes || !extent.is_multiple_of(lanes)) {
@@ -198,14 +196,16 @@ impl Stages<'_> {
                 (code::tuple(names.clone()), Loop { var: REPEAT, extent: extent / lanes, clip: None });
             self.out.line(format!("let {state} = {}", code::tuple(vec![identity; lanes])));
             let depth = self.enter(&state, nest.folds.iter().chain([&repeat]));
-            let run = part(extent / lanes, 0, lanes);
+            let across = Jam::even(Loop { var, extent: lanes, clip: None }, lanes);
+            let run = across.block(&part(extent / lanes, 0, lanes), lanes);
             let body = Body::new(self.kernel, &run.body);
-            self.out.open(format!("let step (old: {}) ({}: i64) =", scalar::computed(dtype), code::var(var)));
             self.bind(&body, |_| true);
-            self.out.line(format!("in {}", self.library.binary(op.binary(), dtype, "old", &body.checked(value))));
-            self.out.close(1, "");
-            let steps = (0..lanes).map(|lane| format!("#[inline] step p{lane} {lane}"));
-            self.out.line(format!("let {state} = {}", code::tuple(steps)));
+            for (name, (_, value)) in names.clone().zip(&run.stores) {
+                self.out.line(format!(
+                    "let {name} = {}",
+                    self.library.binary(op.binary(), dtype, &name, &body.value(*value))
+                ));
+            }
             self.leave(&state, depth);
             let elements: Vec<String> = names.map(|name| scalar::stored(&name, dtype)).collect();
             self.out.line(format!("let lanes = opaque [{}]", elements.join(", ")));
@@ -244,16 +244,6 @@ impl Stages<'_> {
         self.leave("(best, at)", depth);
         self.store(array, nest.whole.store(), "at");
         self.leave(array, outer);
-    }
-}
-
-/// Whether clang packs copies of `instr`, one for each value of `lane`, into one cheap instruction.
-fn is_light(instr: &Instr, lane: Var) -> bool {
-    match *instr {
-        Instr::Unary(op, _) => unary_weight(op) <= 2.0,
-        Instr::Binary(op, ..) => binary_weight(op) <= binary_weight(BinaryOp::Div),
-        Instr::Load { ref at, .. } => matches!(at[0].stride(lane), Some(0 | 1)),
-        _ => !matches!(instr, Instr::Check { .. }),
     }
 }
 

@@ -21,27 +21,33 @@ impl Stages<'_> {
         let (array, dtype) = (self.names[tiles.target].clone(), self.kernel.arrays[stage.target].ty.dtype);
         let (state, columns) = (format!("({array}, sums)"), tiles.columns);
         let tallest = tiles.rows.blocks.first().map_or(1, |block| block.0);
-        self.out.line(format!("let sums = replicate {} 0u{}", tallest * columns, 8 * dtype.size()));
+        let cleared = format!("let sums = replicate {} 0u{}", tallest * columns, 8 * dtype.size());
+        self.out.line(&cleared);
         let any = self.element(&self.names[tiles.vectors.0], &Index::default());
         let byte = format!("u8.u{} ({dtype}.to_bits {any})", 8 * dtype.size());
         self.out.line(format!("let zero = {dtype}.floor ({dtype}.u8 ({byte}) / 256)"));
         let batches = self.enter(&state, &tiles.batches);
         let (panel, vector) = (code::var(tiles.lane.var), self.library.target.lanes(dtype));
         for (width, _) in tiles.panels() {
-            if width == columns {
+            let returned = if width == columns {
                 let ragged = if tiles.lane.clip.is_some() { columns - 1 } else { 0 };
                 let count = format!("({} + {ragged}) // {columns}", tiles.lane.range().1);
                 self.out.open(format!("let {state} = loop {state} for {panel} < {count} do"));
+                &state
             } else {
-                self.out.open(format!("let {state} ="));
+                // Its sums past the last column are never cleared, so it has an array of its own.
+                self.out.open(format!("let {array} ="));
+                self.out.line(&cleared);
                 self.out.line(format!("let {panel} = {}i64", tiles.lane.extent / columns));
-            }
+                &array
+            };
             let across = self.enter(&state, &tiles.across);
             self.blocks(&state, &tiles.rows, |own, rows| {
                 own.sum(stage, tiles, rows, width.next_multiple_of(vector));
                 own.finish(stage, tiles, rows, width, &state);
             });
-            self.leave(&state, 1 + across);
+            self.leave(&state, across);
+            self.leave(returned, 1);
         }
         self.leave(&state, batches);
     }

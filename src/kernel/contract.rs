@@ -129,6 +129,12 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
         || (aligned && at.last().is_some_and(|index| is_panel_position(index, source, lane, span, columns)))
         || panelled.bounds().1 < source.ty.elements() as i64;
     let pack = !(contiguous && padded && !matches!(source.role, Role::Write(_)));
+    // With one row, a tile reuses nothing, and pays off only where the operand already lies in panels.
+    let step = |fold: usize| panelled.stride(Var::Loop((target.region.len() + fold) as u32)).unwrap_or(0);
+    let strided = (0..stage.folded.len()).all(|fold| stage.folded[fold] == 1 || step(fold) > columns as i64);
+    if height == 1 && (pack || strided) {
+        return None;
+    }
     let waste = span.extent.next_multiple_of(width) as f64 / span.extent as f64;
     let packing = if !pack {
         0.0

@@ -4,14 +4,20 @@
 //! Axes that continue each other in memory become one loop, and the lane loop is cut into runs in
 //! which no index is clamped or divided.
 
+use super::body::{binary_weight, weight};
 use super::jam::Jam;
-use super::{Array, ArrayId, Instr, InstrId, Kernel, Stage, Work};
+use super::{Array, ArrayId, Instr, InstrId, Kernel, Role, Stage, Work};
 use crate::ir::index::{Atom, Index, Var};
+use crate::ir::{BinaryOp, DType};
 
 /// The counter of the repeats of a [`Run`]; no stage has this many loops.
 pub(crate) const REPEAT: Var = Var::Loop(u32::MAX - 1);
 /// A lane loop with more borders than this keeps its clamps, since each run repeats the body.
 const MAX_RUNS: usize = 5;
+/// The largest target that is passed over again for each step of a fold.
+const MAX_REVISITED_BYTES: usize = 16 << 10;
+/// The most instructions of a body that is written once for each lane.
+const MAX_LIGHT_BODY: usize = 8;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Loop {
@@ -40,6 +46,8 @@ pub(crate) struct Nest {
     pub folds: Vec<Loop>,
     /// The innermost of all those, taken out of them, if the lane loop runs several of its rows at once.
     pub jam: Option<Jam>,
+    /// Axes that run inside all of that, because the operand that is folded lies that way in memory.
+    pub inner: Vec<Loop>,
     /// Whether the lane loop is folded.
     pub lane_is_folded: bool,
     /// The whole lane loop.
@@ -80,10 +88,19 @@ impl Nest {
                 _ => folds.push(own),
             }
         }
-        let mut nest =
-            Self { axes, folds, jam: None, lane_is_folded: stage.lane.is_some_and(|lane| lane >= rank), whole };
+        let mut nest = Self {
+            axes,
+            folds,
+            jam: None,
+            inner: Vec::new(),
+            lane_is_folded: stage.lane.is_some_and(|lane| lane >= rank),
+            whole,
+        };
         if matches!(stage.work, Work::Map(_) | Work::Reduce(..)) {
             while nest.merge_lane() {}
+        }
+        if matches!(stage.work, Work::Reduce(..)) {
+            nest.follow_memory(kernel, target);
         }
         if matches!(stage.work, Work::Map(_) | Work::Reduce(..)) && !nest.lane_is_folded {
             let innermost = if nest.folds.is_empty() { &mut nest.axes } else { &mut nest.folds };
@@ -91,6 +108,20 @@ impl Nest {
             innermost.truncate(innermost.len() - usize::from(nest.jam.is_some()));
         }
         nest
+    }
+
+    /// Orders the axes of a reduction so that it walks its largest operand from end to end.
+    fn follow_memory(&mut self, kernel: &Kernel, target: &Array) {
+        let operands = self.whole.lane_loads().filter(|&(array, _)| matches!(kernel.arrays[array].role, Role::Read(_)));
+        let Some((_, address)) = operands.max_by_key(|&(array, _)| kernel.arrays[array].ty.elements()) else { return };
+        // An axis along which the operand repeats stays outside.
+        let step = |own: &Loop| address.stride(own.var).filter(|&step| step != 0).map_or(i64::MAX, i64::abs);
+        self.axes.sort_by_key(|axis| std::cmp::Reverse(step(axis)));
+        let is_small = target.extents().iter().product::<usize>() * target.ty.dtype.size() <= MAX_REVISITED_BYTES;
+        if let (Some(fold), true) = (self.folds.last(), is_small && !self.lane_is_folded) {
+            let fold = address.stride(fold.var).map_or(0, i64::abs);
+            self.inner = self.axes.split_off(self.axes.partition_point(|axis| step(axis) >= fold));
+        }
     }
 
     /// Joins the lane loop with a loop that continues it in every index, if there is one.
@@ -134,6 +165,19 @@ impl Run {
             Instr::Load { array, at } if at[0].uses(lane?) => Some((*array, &at[0])),
             _ => None,
         })
+    }
+
+    /// Whether clang packs copies of the body, one for each lane of a fold of `dtype`, into cheap vector
+    /// instructions. Any other body is better left a loop.
+    pub fn is_light(&self, kernel: &Kernel, dtype: DType) -> bool {
+        let packs = |(instr, own): (&Instr, DType)| match instr {
+            Instr::Check { .. } => false,
+            _ => own.size() <= dtype.size() && weight(instr) <= binary_weight(BinaryOp::Div),
+        };
+        let lane = self.lane.as_ref().map(|lane| lane.var);
+        self.body.len() <= MAX_LIGHT_BODY
+            && self.body.iter().zip(kernel.dtypes(&self.body)).all(packs)
+            && self.lane_loads().all(|(_, address)| lane.and_then(|lane| address.stride(lane)) == Some(1))
     }
 
     /// This run over another lane loop, with its counters replaced.

@@ -101,6 +101,27 @@ impl Kernel {
         array
     }
 
+    /// The local that can live in the item's tile of `result`: it lies the same way, needs no clearing,
+    /// and is last read, element by element, by the stage that fills the tile.
+    pub fn lodger(&self, result: ArrayId) -> Option<ArrayId> {
+        let (tile, place) = (&self.arrays[result], self.stages.iter().position(|stage| stage.target == result)?);
+        let (stage, later, own) = (&self.stages[place], &self.stages[place + 1..], tile.coordinates());
+        let needs_no_clearing = |filling: &Stage| match filling.work {
+            Work::Map(_) => !filling.body.iter().any(|instr| matches!(instr, Instr::Inside { .. })),
+            _ => matches!(filling.work, Work::Contract { .. }),
+        };
+        let fits = |&array: &ArrayId| {
+            let local = &self.arrays[array];
+            (local.role, local.ty.dtype, &local.region) == (Role::Local, tile.ty.dtype, &tile.region)
+                && self.arrays[self.home(array)].capacity == tile.extents().iter().product::<usize>()
+                && local.address(&own) == tile.address_in_region(&own, &row_major(&tile.extents()))
+                && stage.loads().all(|(other, at)| other != array || at == own)
+                && later.iter().all(|later| later.loads().all(|load| load.0 != array))
+                && self.stages.iter().filter(|filling| filling.target == self.home(array)).all(needs_no_clearing)
+        };
+        stage.loads().map(|load| load.0).find(fits).map(|local| self.home(local))
+    }
+
     /// Whether, on a GPU, `stage` is a reduction that each item's own thread runs as a loop.
     pub fn folds_in_one_thread(&self, stage: &Stage) -> bool {
         matches!(stage.work, Work::Reduce(..))

@@ -5,6 +5,7 @@ mod bounds;
 mod cli;
 mod cost;
 mod explain;
+mod forms;
 mod onnx;
 mod optimizer;
 mod plan;

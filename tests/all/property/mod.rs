@@ -23,7 +23,7 @@ const BATCH: u64 = 6;
 
 type Check = fn(&Case, &Options) -> Result<(), String>;
 
-fn seeds(default: Range<u64>) -> Range<u64> {
+pub fn seeds(default: Range<u64>) -> Range<u64> {
     let Ok(text) = std::env::var("EGGJA_SEEDS") else { return default };
     let range = text.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
     range.expect("EGGJA_SEEDS is a range such as 0..5000")
