@@ -7,6 +7,9 @@ use crate::rules::attr::Sort::{List, Map, Number, Tensor};
 use crate::rules::geometry::has;
 use crate::rules::value::Args;
 
+/// The most rows that one long axis is cut into.
+const MAX_ROWS: usize = 64;
+
 pub(super) fn define(all: &mut Functions) {
     all.guard("dead-along", &[List, Tensor], |a| {
         let facts = a.facts(1)?;
@@ -30,8 +33,37 @@ pub(super) fn define(all: &mut Functions) {
         axes.sort_unstable();
         Some(axes)
     });
+    all.function("first-axis", &[List, Tensor], List, |a| Some(vec![later_axes(a)?.0]));
+    all.function("later-axes", &[List, Tensor], List, |a| Some(later_axes(a)?.1));
+    all.function("as-rows", &[List, Tensor], Map, |a| Some(as_rows(a)?.0));
+    all.function("row-axes", &[List, Tensor], List, |a| Some(as_rows(a)?.1));
     all.function("axes-beneath", &[List, Map, Tensor], List, |a| Some(beneath(a)?.0));
     all.function("map-above", &[List, Map, Tensor], Map, |a| Some(beneath(a)?.1));
+}
+
+/// The folded axes that have more than one element.
+fn long_axes(args: &Args<'_>) -> Option<Vec<usize>> {
+    let (axes, shape) = (args.list(0)?, args.shape(1)?);
+    Some(axes.iter().copied().filter(|&axis| shape.get(axis).is_some_and(|&extent| extent > 1)).collect())
+}
+
+/// For a fold of several long axes: where the first is once the others are folded, and those others.
+fn later_axes(args: &Args<'_>) -> Option<(usize, Vec<usize>)> {
+    let &[first, _, ..] = &long_axes(args)?[..] else { return None };
+    let others: Vec<usize> = args.list(0)?.iter().copied().filter(|&axis| axis != first).collect();
+    Some((first - others.iter().filter(|&&axis| axis < first).count(), others))
+}
+
+/// For a fold of one long axis: the view that cuts it into equal rows, and the axes to fold of that.
+fn as_rows(args: &Args<'_>) -> Option<(IndexMap, Vec<usize>)> {
+    let (&[long], source) = (&long_axes(args)?[..], args.shape(1)?) else { return None };
+    let rows = (2..=MAX_ROWS.min(source[long] / 2)).rev().find(|&rows| source[long].is_multiple_of(rows))?;
+    let shape = [&source[..long], &[rows, source[long] / rows], &source[long + 1..]].concat();
+    let moved = args.list(0)?.iter().map(|&axis| axis + usize::from(axis >= long));
+    let mut axes: Vec<usize> = moved.chain([long]).collect();
+    axes.sort_unstable();
+    (shape.len() <= crate::limits::MAX_RANK).then_some(())?;
+    Some((IndexMap::strided(source, Strided { strides: row_major(&shape), shape, offset: 0 }).ok()?, axes))
 }
 
 /// For a fold of some axes of a view, where each is one whole axis of the source: those axes of the
