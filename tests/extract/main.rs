@@ -1,5 +1,7 @@
 //! The extractor against exhaustive search, on kernel-selection shapes, and on bad input.
 
+mod shapes;
+
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -7,28 +9,9 @@ use std::time::Duration;
 use egg::{EGraph, Id, SymbolLang};
 use eggja::extract::{Budget, ClassId, ExtractError, NodeId, Problem, Serialized, Solution, from_egraph};
 use fastrand::Rng;
-
-/// A problem that the tests can read back.
-#[derive(Clone, Debug, Default)]
-struct Spec {
-    classes: usize,
-    nodes: Vec<(usize, f64, Vec<usize>)>,
-    roots: Vec<usize>,
-}
+use shapes::{Spec, before, fusion_spec, narrow_shapes};
 
 impl Spec {
-    fn problem(&self) -> Problem {
-        let mut problem = Problem::new();
-        for _ in 0..self.classes {
-            problem.add_class();
-        }
-        for (class, cost, children) in &self.nodes {
-            problem.add_node(ClassId(*class), *cost, children.iter().copied().map(ClassId));
-        }
-        self.roots.iter().for_each(|&root| problem.add_root(ClassId(root)));
-        problem
-    }
-
     /// Solves, and checks that the answer is complete, acyclic and priced right.
     fn solve(&self, budget: &Budget) -> Solution {
         let solution = self.problem().solve(budget).unwrap();
@@ -160,54 +143,6 @@ fn cyclic_set_covers_match_exhaustive_search() {
     }
 }
 
-/// Kernel selection for a program in which operation `i` reads `inputs(i)`: each operation may be stored, and its
-/// candidates fuse it with more and more of what is upstream. Operations that nothing reads are the roots.
-fn fusion_spec(operations: usize, mut inputs: impl FnMut(usize, &mut Rng) -> Vec<usize>) -> Spec {
-    let mut random = Rng::with_seed(1);
-    let reads: Vec<_> = (0..operations).map(|operation| inputs(operation, &mut random)).collect();
-    let work: Vec<_> = (0..operations).map(|_| 0.1 + 8.0 * random.f64().powi(4)).collect();
-    let bytes: Vec<_> = (0..operations).map(|_| 1.0 + 2.0 * random.f64()).collect();
-    let mut spec = Spec { classes: operations, ..Spec::default() };
-    for top in 0..operations {
-        let (mut fused, mut loads) = (vec![top], reads[top].clone());
-        for _ in 0..8 {
-            let compute = fused.iter().map(|&operation| work[operation]).sum::<f64>() * (0.9 + 0.3 * random.f64());
-            let traffic = bytes[top] + loads.iter().map(|&load| bytes[load]).sum::<f64>();
-            if loads.len() <= 6 {
-                spec.nodes.push((top, 1.0 + compute + traffic, loads.clone()));
-            }
-            loads.sort_unstable();
-            let Some(nearest) = loads.len().checked_sub(1) else { break };
-            fused.push(loads.remove(if random.bool() { nearest } else { random.usize(..=nearest) }));
-            loads.extend(&reads[fused[fused.len() - 1]]);
-            loads.retain(|load| !fused.contains(load));
-            loads.sort_unstable();
-            loads.dedup();
-        }
-    }
-    let mut unread = vec![true; operations];
-    reads.iter().flatten().for_each(|&operation| unread[operation] = false);
-    spec.roots = (0..operations).filter(|&operation| unread[operation]).collect();
-    spec
-}
-
-/// The operations at the given distances before `operation`.
-fn before(operation: usize, distances: &[usize]) -> Vec<usize> {
-    distances.iter().filter_map(|&distance| operation.checked_sub(distance)).collect()
-}
-
-fn narrow_shapes(operations: usize) -> [(&'static str, Spec); 6] {
-    let skips = |i, random: &mut Rng| before(i, &[1, random.usize(2..24)][..if random.f64() < 0.25 { 2 } else { 1 }]);
-    [
-        ("chain", fusion_spec(operations, |i, _| before(i, &[1]))),
-        ("residual", fusion_spec(operations, |i, _| before(i, if i % 7 == 0 { &[1, 7] } else { &[1] }))),
-        ("diamonds", fusion_spec(operations, |i, _| before(i, [&[1, 2][..], &[1], &[2]][i % 3]))),
-        ("side outputs", fusion_spec(operations, |i, _| before(i, if i % 6 == 0 { &[4] } else { &[1] }))),
-        ("fan-out", fusion_spec(operations, |i, _| before(i, &[if i % 5 == 0 && i > 0 { i - 4 } else { 1 }]))),
-        ("random skips", fusion_spec(operations, skips)),
-    ]
-}
-
 #[test]
 fn fusion_problems_are_solved_to_one_percent_by_default() {
     for (name, spec) in narrow_shapes(2_000) {
@@ -228,23 +163,6 @@ fn tree_costs_that_overflow_do_no_harm() {
     spec.nodes.extend((0..4_000).map(|class| (class, 1.0, before(class, &[1, 2]))));
     spec.nodes.extend((3..4_000).map(|class| (class, 9.0, before(class, &[1, 3]))));
     assert_eq!(spec.solve(&Budget::default()).cost, 4_000.0);
-}
-
-/// Prints the figures in `docs/extraction.md`.
-#[test]
-#[ignore = "a measurement, not a check"]
-fn measure() {
-    for operations in [1_000, 3_000, 10_000, 100_000] {
-        // A backward pass reads the forward pass's values in reverse, so they are all open at once.
-        let saved = |i| if i > operations / 2 && i % 3 == 0 { vec![i - 1, operations - i] } else { before(i, &[1]) };
-        let backward = ("backward", fusion_spec(operations, |i, _| saved(i)));
-        for (name, spec) in narrow_shapes(operations).into_iter().chain([backward]) {
-            let (problem, start) = (spec.problem(), std::time::Instant::now());
-            let solution = problem.solve(&Budget::default()).unwrap();
-            let gap = 100.0 * (solution.cost / solution.lower_bound - 1.0);
-            println!("{name:12} {operations:6} classes  {:.3} s  gap {gap:.2}%", start.elapsed().as_secs_f64());
-        }
-    }
 }
 
 /// Too tangled to be solved by a small budget.
