@@ -20,10 +20,12 @@
 //! }
 //! ```
 
+mod arithmetic;
 mod counting;
 mod features;
 mod file;
 mod roofline;
+mod traffic;
 
 pub use counting::{Kernels, Traffic};
 pub use features::KernelFeatures;

@@ -50,13 +50,13 @@ impl Default for Roofline {
     fn default() -> Self {
         Self {
             launch: 300.0,
-            fork: 25_000.0,
-            tile_op: 0.0175,
-            vector_op: 0.011,
+            fork: 15_000.0,
+            tile_op: 0.0155,
+            vector_op: 0.013,
             scalar_op: 0.14,
-            byte: [0.012, 0.028, 0.06],
-            local_byte: 0.12,
-            overlap: 0.3,
+            byte: [0.006, 0.016, 0.048],
+            local_byte: 0.03,
+            overlap: 0.2,
         }
     }
 }

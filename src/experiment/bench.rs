@@ -14,9 +14,9 @@ use crate::run::{Executable, Toolchain};
 use crate::select::Watch;
 use crate::{Options, Result};
 
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 9;
 /// About how long each program runs in a round, in nanoseconds, and the fewest and most runs in it.
-const ROUND_TIME: f64 = 6e7;
+const ROUND_TIME: f64 = 2.5e7;
 const RUNS: (usize, usize) = (3, 2000);
 /// A build can take a gigabyte.
 const MAX_BUILDS: usize = 8;

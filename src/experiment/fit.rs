@@ -10,7 +10,7 @@ use crate::cost::Roofline;
 /// Beyond this error, the loss grows linearly, so that a kernel which the features miss sways little.
 const OUTLIER: f64 = 0.2;
 /// The pull towards the start. It holds a parameter that no probe tells anything about.
-const PRIOR: f64 = 0.02;
+const PRIOR: f64 = 0.1;
 const FINEST_STEP: f64 = 1e-3;
 const MAX_SWEEPS: usize = 2000;
 
@@ -24,7 +24,7 @@ pub(super) fn fit(start: &Roofline, ratios: impl Fn(&Roofline) -> Vec<f64>) -> R
         misfit + PRIOR * moves.iter().map(|moved| moved * moved).sum::<f64>()
     };
     let (mut model, mut moves) = (start.clone(), vec![0.0; parameters.len()]);
-    let (mut least, mut step) = (loss(&model, &moves), 1.0);
+    let (mut least, mut step) = (loss(&ordered(model.clone()), &moves), 1.0);
     for _ in 0..MAX_SWEEPS {
         let before = least;
         for (number, (name, first)) in parameters.iter().enumerate() {
@@ -32,7 +32,7 @@ pub(super) fn fit(start: &Roofline, ratios: impl Fn(&Roofline) -> Vec<f64>) -> R
                 let mut moved = moves.clone();
                 moved[number] += change;
                 let other = model.with(name, (first * moved[number].exp()).min(Roofline::most(name)))?;
-                let loss = loss(&other, &moved);
+                let loss = loss(&ordered(other.clone()), &moved);
                 if loss < least {
                     (model, moves, least) = (other, moved, loss);
                     break;
@@ -48,7 +48,14 @@ pub(super) fn fit(start: &Roofline, ratios: impl Fn(&Roofline) -> Vec<f64>) -> R
     }
     // More digits than four would claim a precision that the times lack.
     let rounded = |value: f64| format!("{value:.3e}").parse().unwrap_or(value);
+    let model = ordered(model);
     model.parameters().into_iter().try_fold(model, |model, (name, value)| model.with(&name, rounded(value)))
+}
+
+/// `model` with no level of memory faster than the one before it.
+fn ordered(mut model: Roofline) -> Roofline {
+    (1..model.byte.len()).for_each(|level| model.byte[level] = model.byte[level].max(model.byte[level - 1]));
+    model
 }
 
 #[cfg(test)]

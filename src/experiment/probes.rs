@@ -35,6 +35,11 @@ const PROBES: &[(&str, &[usize], Body)] = &[
     }),
     ("row peaks, long", &[48, 50_000], peaks),
     ("product, batched", &[20, 160, 112], gram),
+    ("product, small", &[56, 80], |b, x| product(b, x, 224)),
+    ("channel filters", &[1, 48, 72, 72], filters),
+    ("product, unpacked", &[180, 640], |b, x| b.input("other", DType::F32, &[640, 736]).and_then(|w| b.matmul(x, w))),
+    ("row peaks, few", &[96, 640], peaks),
+    ("product, narrow", &[900, 208], |b, x| product(b, x, 48)),
     ("outer product", &[1700, 1], |b, x| b.reshape(x, &[1700]).and_then(|row| b.mul(x, row))),
 ];
 
@@ -71,6 +76,13 @@ fn product(b: &mut Builder, x: Value, columns: usize) -> Result<Value> {
     let ty = TensorType::new(DType::F32, [b.shape(x)?[1], columns])?;
     let weight = b.weight(Tensor::from_fn(ty, |at| Scalar::from_f64(DType::F32, (at % 7) as f64))?)?;
     b.matmul(x, weight)
+}
+
+/// Each channel convolved with a filter of its own.
+fn filters(b: &mut Builder, x: Value) -> Result<Value> {
+    let channels = b.shape(x)?[1];
+    let taps = b.input("taps", DType::F32, &[channels, 1, 3, 3])?;
+    b.conv(x, taps, None, &Window { groups: channels, ..Window::default() })
 }
 
 /// Each matrix of the batch times its transpose.

@@ -18,7 +18,7 @@ use crate::{ErrorKind, Optimized, Options, Program, Result, Saturated, Strategy}
 
 const RUNNERS_UP: usize = 2;
 /// How many plans are drawn for each that is wanted.
-const DRAWS: usize = 4;
+const DRAWS: usize = 8;
 const FUSIONS: [Fusion; 5] = [Fusion::Best, Fusion::Noisy, Fusion::Best, Fusion::Noisy, Fusion::Eager];
 /// A draw that is predicted this many times slower than the pick is used only if there is no other.
 const HOPELESS: f64 = 16.0;
@@ -103,11 +103,12 @@ impl Bench {
         let mut random = fastrand::Rng::with_seed(self.seed);
         let hopeless = HOPELESS * plans.attempts[0].figures.cost;
         let mut pool = BTreeMap::new();
-        // Only a small program needs tiles from beyond the menu to have enough plans.
-        for wide in [false, true] {
+        // Every other draw may take tiles from beyond the menu, which has few bad ones. Only a small
+        // program needs a second turn to have enough plans.
+        for last in [false, true] {
             let wanted = self.plans.saturating_sub(plans.attempts.len());
-            for draw in 0..DRAWS * wanted * (1 + 3 * usize::from(wide)) {
-                let attempt = menu.draw(FUSIONS[draw % FUSIONS.len()], wide, &mut random)?;
+            for draw in 0..DRAWS * wanted * (1 + usize::from(last)) {
+                let attempt = menu.draw(FUSIONS[draw % FUSIONS.len()], last || draw % 2 == 1, &mut random)?;
                 if attempt.fits(options) && !plans.numbers.contains_key(&attempt.identity()) {
                     pool.entry(attempt.identity()).or_insert_with(|| (form(&attempt), attempt));
                 }
@@ -120,7 +121,7 @@ impl Bench {
                 };
                 // Plans that compile alike are the last resort.
                 let is_new = |entry: &(Vec<u64>, Attempt)| !plans.has_form(&entry.0);
-                let widest = (pool.iter().filter(|(_, entry)| wide || is_new(entry)))
+                let widest = (pool.iter().filter(|(_, entry)| last || is_new(entry)))
                     .max_by(|(_, a), (_, b)| is_new(a).cmp(&is_new(b)).then(gap(&a.1).total_cmp(&gap(&b.1))))
                     .map(|(identity, _)| identity.clone());
                 let Some((_, attempt)) = widest.and_then(|identity| pool.remove(&identity)) else { break };

@@ -302,7 +302,7 @@ impl Index {
     }
 
     /// Writes each `x % n` as `x − n × (x / n)`, and keeps that if the quotients then cancel.
-    fn rejoined(self) -> Self {
+    pub fn rejoined(self) -> Self {
         if !self.terms.iter().any(|(atom, _)| matches!(atom, Atom::Mod(..))) {
             return self;
         }

@@ -169,9 +169,9 @@ pub(crate) fn unary_weight(op: UnaryOp) -> f64 {
     match op {
         UnaryOp::Neg | UnaryOp::Abs | UnaryOp::Not | UnaryOp::IsNan => 1.0,
         UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round | UnaryOp::Sign => 2.0,
-        UnaryOp::Sqrt | UnaryOp::Exp => 18.0,
-        UnaryOp::Log | UnaryOp::Tanh | UnaryOp::Erf => 28.0,
-        _ => 40.0,
+        UnaryOp::Sqrt | UnaryOp::Exp => 13.0,
+        UnaryOp::Log | UnaryOp::Tanh | UnaryOp::Erf => 22.0,
+        _ => 60.0,
     }
 }
 
@@ -179,7 +179,7 @@ pub(crate) fn unary_weight(op: UnaryOp) -> f64 {
 pub(crate) fn binary_weight(op: BinaryOp) -> f64 {
     match op {
         BinaryOp::Max | BinaryOp::Min => 2.0,
-        BinaryOp::Div => 7.0,
+        BinaryOp::Div => 5.0,
         BinaryOp::Rem | BinaryOp::Pow => 60.0,
         _ => 1.0,
     }

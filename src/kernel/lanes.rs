@@ -72,12 +72,28 @@ fn split_folds(kernel: &Kernel, stage: &mut Stage) {
 
 /// The loop along which the stage's memory is nearest to contiguous.
 pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -> Option<usize> {
-    let target = &kernel.arrays[stage.target];
+    let (target, extents) = (&kernel.arrays[stage.target], kernel.loop_extents(stage));
+    let allowed = |&lane: &usize| match stage.work {
+        Work::Scan { axis, .. } if axis == lane => false,
+        _ => extents[lane] >= if lane < target.region.len() { 2 } else { machine.vectorize_threshold.max(2) },
+    };
+    let lanes: Vec<usize> = (0..extents.len()).rev().filter(allowed).collect();
+    if lanes.len() <= 1 {
+        return lanes.first().copied();
+    }
     let mut addresses: Vec<Index> = stage.loads().map(|(array, at)| kernel.arrays[array].address(at)).collect();
     if target.role != Role::Local {
         addresses.push(target.address(&target.coordinates()));
     }
-    let (extents, width) = (kernel.loop_extents(stage), machine.target.lanes(target.ty.dtype) as f64);
+    // Loads a constant apart have the same strides, so each such stream is looked at once.
+    let mut streams: Vec<(&Index, f64)> = Vec::new();
+    for address in &addresses {
+        match streams.iter_mut().find(|(known, _)| known.terms == address.terms) {
+            Some((_, count)) => *count += 1.0,
+            None => streams.push((address, 1.0)),
+        }
+    }
+    let width = machine.target.lanes(target.ty.dtype) as f64;
     let cost = |lane: usize| {
         let var = Var::Loop(lane as u32);
         // An axis that continues this one in memory lengthens its loop.
@@ -87,7 +103,7 @@ pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -
             };
             lane < target.region.len()
                 && extents[*outer] > 1
-                && addresses.iter().all(|address| next(address) == Some(true))
+                && streams.iter().all(|(address, _)| next(address) == Some(true))
         };
         let length = (extents[lane] * (0..lane).find(continues).map_or(1, |outer| extents[outer])) as f64;
         let access = |address: &Index| match address.stride(var).or_else(|| super::nest::stride_in_runs(address, var)) {
@@ -95,20 +111,12 @@ pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -
             Some(2..=4) => 4.0,
             _ => width,
         };
-        let work = addresses.iter().map(access).sum::<f64>() + stage.body.len() as f64;
+        let work =
+            streams.iter().map(|(address, count)| count * access(address)).sum::<f64>() + stage.body.len() as f64;
         let setup = if lane < target.region.len() { 4.0 } else { 30.0 };
         (work / width).max(stage.body.len() as f64 / length) + setup / length
     };
-    let allowed = |&lane: &usize| match stage.work {
-        Work::Scan { axis, .. } if axis == lane => false,
-        _ => extents[lane] >= if lane < target.region.len() { 2 } else { machine.vectorize_threshold.max(2) },
-    };
-    (0..extents.len())
-        .rev()
-        .filter(allowed)
-        .map(|lane| (cost(lane), lane))
-        .min_by(|a, b| a.0.total_cmp(&b.0))
-        .map(|(_, lane)| lane)
+    lanes.into_iter().map(|lane| (cost(lane), lane)).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, lane)| lane)
 }
 
 /// Puts the lane's axis of the stage's local innermost.

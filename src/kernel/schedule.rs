@@ -100,8 +100,9 @@ impl Drafts {
         let most = ((work / MIN_ITEM_WORK) as usize).min(shape.iter().product());
         let (threads, panel) =
             (machine.target.threads.max(1), 2 * machine.target.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
-        let counts =
-            std::iter::successors(Some(threads), |count| count.checked_mul(2)).take_while(|&count| count <= most);
+        // Beyond a few items for each thread, the cost changes slowly.
+        let next = |count: &usize| count.checked_mul(if *count < 8 * threads { 2 } else { 4 });
+        let counts = std::iter::successors(Some(threads), next).take_while(|&count| count <= most);
         family([1].into_iter().chain(counts.clone()).map(|count| in_order(shape, count, panel)).collect(), None);
         let long: Vec<usize> = (0..shape.len()).filter(|&axis| shape[axis] > 1).collect();
         for &axis in long.iter().filter(|_| self.has_fold) {

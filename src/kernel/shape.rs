@@ -43,9 +43,12 @@ impl Array {
 
     /// Where the element `at` is in memory that holds the item's region alone, with these strides.
     pub fn address_in_region(&self, at: &[Index], strides: &[i64]) -> Index {
-        let relative: Vec<Index> =
-            at.iter().zip(&self.region).map(|(index, span)| index.clone().plus(&span.origin, -1)).collect();
-        Index::flatten(&relative, strides)
+        let mut sum = Index::default();
+        for ((index, span), &stride) in at.iter().zip(&self.region).zip(strides) {
+            sum.add_scaled(index, stride);
+            sum.add_scaled(&span.origin, -stride);
+        }
+        sum.rejoined()
     }
 
     /// Whether the items' regions of a result, laid end to end, are the result in row-major order.

@@ -197,7 +197,8 @@ impl<'a> Menu<'a> {
             for (number, _) in &mut picks.picks {
                 let all = self.schedules((region, *number), wide)?;
                 let cone = self.candidates[region].all[*number].priced.cone.clone();
-                let rank = *drawn.entry(cone).or_insert_with(|| random.usize(..=(reach * all.len() as f64) as usize));
+                let deepest = (reach * all.len() as f64) as usize;
+                let rank = *drawn.entry(cone).or_insert_with(|| random.usize(deepest * 3 / 4..=deepest));
                 if let Some(priced) = all.get(rank) {
                     *number = self.candidates[region].reprice(*number, priced.clone());
                 }

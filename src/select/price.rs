@@ -9,9 +9,9 @@ use crate::kernel::{Cone, Drafts, Kernel, Machine, Schedule};
 use crate::{Error, Result};
 
 /// A family of schedules is left once its cost has risen this far above its least.
-const WORSE: f64 = 1.15;
+const WORSE: f64 = 1.1;
 /// Or this far above the best of any family.
-const HOPELESS: f64 = 2.5;
+const HOPELESS: f64 = 2.2;
 
 /// A cone with its best schedule.
 #[derive(Debug)]
