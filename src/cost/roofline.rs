@@ -45,18 +45,18 @@ impl Roofline {
     }
 }
 
-/// A CPU core.
+/// A core of an AMD EPYC (Zen 4), as `eggja cost calibrate` fitted it.
 impl Default for Roofline {
     fn default() -> Self {
         Self {
-            launch: 300.0,
-            fork: 15_000.0,
-            tile_op: 0.0155,
-            vector_op: 0.013,
-            scalar_op: 0.14,
-            byte: [0.006, 0.016, 0.048],
-            local_byte: 0.03,
-            overlap: 0.2,
+            launch: 73.66,
+            fork: 9591.0,
+            tile_op: 0.01439,
+            vector_op: 0.01326,
+            scalar_op: 0.09039,
+            byte: [0.003986, 0.003988, 0.05711],
+            local_byte: 0.02971,
+            overlap: 0.3675,
         }
     }
 }

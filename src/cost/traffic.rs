@@ -7,11 +7,15 @@ use crate::kernel::{Array, ArrayId, Kernel, Machine, Role, SEQUENTIAL_COPY_BYTES
 const CACHE_LINE: f64 = 64.0;
 /// How many lines of a new row are waited for before the prefetcher follows it.
 const LINES_BEFORE_PREFETCH: f64 = 6.0;
-/// The share of the last-level cache that a kernel can count on.
+/// The share of the last-level cache that a kernel can count on, and the share of its bytes that the rest
+/// of a program has evicted anyway.
 const SAFE_SHARE: f64 = 0.1;
-/// A register tile reads an operand in bursts. So it waits longer for one that no core has to hand, and
-/// for only a share of one that it has read before.
-const TILE_STALL: f64 = 2.5;
+const LEAST_MISSED: f64 = 0.25;
+/// Operations lost for each byte that no arithmetic can hide: of an operand that a register tile reads
+/// in bursts, and of a pass over locals that have left the core's caches.
+const TILE_STALL: f64 = 1.5;
+const SPILL_STALL: f64 = 0.5;
+/// The share of an operand that a register tile waits for when it reads it again.
 const NOT_PREFETCHED: f64 = 0.18;
 /// The bytes moved for each that is written: over what was just read, back over a donor, and into order.
 const OVERWRITE: f64 = 0.2;
@@ -31,7 +35,7 @@ impl KernelFeatures {
     /// cache is shared with other kernels and programs, so it starts to miss well before it is full.
     fn fetch(&mut self, bytes: f64, touched: f64, machine: &Machine) {
         let filled = touched / machine.target.cache_bytes[2] as f64;
-        let missed = (filled - SAFE_SHARE).clamp(0.0, 1.0);
+        let missed = (filled - SAFE_SHARE).clamp(LEAST_MISSED, 1.0);
         self.traffic[1] += bytes * (1.0 - missed);
         self.traffic[2] += bytes * missed;
     }
@@ -128,14 +132,17 @@ impl KernelFeatures {
                 matches!(stage.work, Work::Contract { .. }) && stage.loads().any(|load| load.0 == number)
             };
             let reused = points[number] * array.ty.dtype.size() as f64 > 2.0 * each;
-            let waited = if reused && stages.iter().any(tiled) { TILE_STALL } else { 1.0 };
-            cold += first * waited * self.line_waste(array, at.first().copied(), machine);
+            self.tile_ops += if reused && stages.iter().any(tiled) { first * TILE_STALL } else { 0.0 };
+            cold += first * self.line_waste(array, at.first().copied(), machine);
             // What consecutive items do not share has left the cache by the time it is read again.
             let last = Var::Item(kernel.grid.len().saturating_sub(1) as u32);
             let gone = shared && at.iter().flat_map(|at| at.iter()).any(|index| index.uses(last));
             let again = each * self.items - first;
             match (gone || warm > 0, stages.iter().any(tiled)) {
-                (true, true) => cold += again * NOT_PREFETCHED,
+                (true, true) => {
+                    cold += again * NOT_PREFETCHED;
+                    self.tile_ops += again * NOT_PREFETCHED * TILE_STALL;
+                }
                 (true, false) => cold += again,
                 (false, true) => self.traffic[0] += again * NOT_PREFETCHED,
                 (false, false) => self.traffic[0] += again,
@@ -157,11 +164,12 @@ impl KernelFeatures {
             .filter(|(number, array)| array.role == Role::Local && !unstored.contains(number));
         let passes: f64 = locals.map(|(number, array)| bytes(array) * visits(number)).sum();
         let spilled = ((own - l1 / 2.0) / l1).clamp(0.0, 1.0);
-        let beyond = ((own - l2) / l2).clamp(0.0, 1.0);
+        let beyond = ((own - 0.75 * l2) / l2).clamp(0.0, 1.0);
         let moved = self.items * spilled * (passes + own + staged);
         self.vector_ops += self.items * own / 4.0 * CLEAR;
         self.traffic[0] += moved * (1.0 - beyond);
         self.fetch(moved * beyond / 2.0, own * workers, machine);
+        self.vector_ops += moved * beyond * SPILL_STALL;
         if self.forks > 0.0 && kernel.results().any(|(_, result)| !result.tiles_are_contiguous()) {
             let alone = self.bytes_written <= SEQUENTIAL_COPY_BYTES as f64;
             self.forks += f64::from(!alone);

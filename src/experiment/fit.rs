@@ -11,6 +11,8 @@ use crate::cost::Roofline;
 const OUTLIER: f64 = 0.2;
 /// The pull towards the start. It holds a parameter that no probe tells anything about.
 const PRIOR: f64 = 0.1;
+/// The pull on a share. One trades against every rate, so the probes say little about it.
+const SHARE_PRIOR: f64 = 4.0;
 const FINEST_STEP: f64 = 1e-3;
 const MAX_SWEEPS: usize = 2000;
 
@@ -21,7 +23,8 @@ pub(super) fn fit(start: &Roofline, ratios: impl Fn(&Roofline) -> Vec<f64>) -> R
     let huber = |error: f64| if error < OUTLIER { error * error } else { OUTLIER * (2.0 * error - OUTLIER) };
     let loss = |model: &Roofline, moves: &[f64]| {
         let misfit: f64 = ratios(model).into_iter().map(|ratio| huber(ratio.ln().abs())).sum();
-        misfit + PRIOR * moves.iter().map(|moved| moved * moved).sum::<f64>()
+        let pull = |name: &str| if Roofline::most(name).is_finite() { SHARE_PRIOR } else { PRIOR };
+        misfit + parameters.iter().zip(moves).map(|((name, _), moved)| pull(name) * moved * moved).sum::<f64>()
     };
     let (mut model, mut moves) = (start.clone(), vec![0.0; parameters.len()]);
     let (mut least, mut step) = (loss(&ordered(model.clone()), &moves), 1.0);
