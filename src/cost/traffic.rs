@@ -24,10 +24,8 @@ const UNTILE: f64 = 3.0;
 /// Vector operations to clear a vector of an item's memory.
 const CLEAR: f64 = 2.0;
 
-/// The level of `traffic` that holds a working set of `bytes`.
-fn level(bytes: f64, machine: &Machine) -> usize {
-    let [_, l2, l3] = machine.target.cache_bytes.map(|bytes| bytes as f64);
-    usize::from(bytes > l2) + usize::from(bytes > l3 / 2.0)
+fn capacity_bytes(array: &Array) -> f64 {
+    (array.capacity * array.ty.dtype.size()) as f64
 }
 
 impl KernelFeatures {
@@ -79,8 +77,50 @@ impl KernelFeatures {
         machine: &Machine,
         workers: f64,
     ) {
+        let scattered = stages.last().filter(|_| stages.len() < kernel.stages.len());
+        let mut tiles = 0.0;
+        for (_, result) in kernel.results() {
+            let elements = scattered.map_or(result.ty.elements(), |stage| stage.folded.iter().product());
+            self.bytes_written += (elements * result.ty.dtype.size()) as f64;
+            tiles += (result.extents().iter().product::<usize>().min(elements) * result.ty.dtype.size()) as f64;
+        }
+        // The locals that need no memory of their own.
+        let is_reused = |local: &ArrayId| kernel.arrays.iter().any(|array| array.reuses == Some(*local));
+        let mut homeless: Vec<ArrayId> = unstored.iter().copied().filter(|local| !is_reused(local)).collect();
+        homeless.extend(kernel.results().filter_map(|(result, _)| kernel.lodger(result)).filter(|_| self.forks > 0.0));
+        homeless.sort_unstable();
+        homeless.dedup();
+        let own =
+            self.local_bytes + tiles - homeless.iter().map(|&local| capacity_bytes(&kernel.arrays[local])).sum::<f64>();
+        let cold = self.count_operands(kernel, stages, machine, own, workers) + self.bytes_written;
+        self.fetch(cold, self.bytes_read + self.bytes_written, machine);
+        if machine.target.backend.is_gpu() {
+            return;
+        }
+        // An item clears its memory, fills it and reads it.
+        let visits = |number: usize| {
+            (1 + stages.iter().filter(|stage| stage.loads().any(|load| load.0 == number)).count()) as f64
+        };
+        let locals = (0..kernel.arrays.len())
+            .filter(|&number| kernel.arrays[number].role == Role::Local && !unstored.contains(&number));
+        let passes: f64 = locals.map(|number| capacity_bytes(&kernel.arrays[number]) * visits(number)).sum();
         let [l1, l2, _] = machine.target.cache_bytes.map(|bytes| bytes as f64);
-        let level = |bytes: f64| level(bytes, machine);
+        let (spilled, beyond) = (((own - l1 / 2.0) / l1).clamp(0.0, 1.0), ((own - 0.75 * l2) / l2).clamp(0.0, 1.0));
+        let moved = self.items * spilled * (passes + own + tiles);
+        self.vector_ops += self.items * own / 4.0 * CLEAR;
+        self.traffic[0] += moved * (1.0 - beyond);
+        self.fetch(moved * beyond / 2.0, own * workers, machine);
+        self.vector_ops += moved * beyond * SPILL_STALL;
+        if self.forks > 0.0 && kernel.results().any(|(_, result)| !result.tiles_are_contiguous()) {
+            let alone = self.bytes_written <= SEQUENTIAL_COPY_BYTES as f64;
+            self.forks += f64::from(!alone);
+            let copied = UNTILE * self.bytes_written * if alone { self.parallelism } else { 1.0 };
+            self.fetch(copied, 2.0 * self.bytes_written, machine);
+        }
+    }
+
+    /// Counts reading the operands, by items that have `own` bytes besides. Gives the bytes still to be fetched.
+    fn count_operands(&mut self, kernel: &Kernel, stages: &[&Stage], machine: &Machine, own: f64, workers: f64) -> f64 {
         let mut readings: Vec<Vec<&[Index]>> = vec![Vec::new(); kernel.arrays.len()];
         let mut points = vec![0.0; kernel.arrays.len()];
         for stage in stages {
@@ -99,29 +139,13 @@ impl KernelFeatures {
             .filter(|&number| matches!(kernel.arrays[number].role, Role::Read(_)))
             .map(|number| (number, touched(number)))
             .collect();
-        let scattered = stages.last().filter(|_| stages.len() < kernel.stages.len());
-        let mut staged = 0.0;
-        for (_, result) in kernel.results() {
-            let elements = scattered.map_or(result.ty.elements(), |stage| stage.folded.iter().product());
-            self.bytes_written += (elements * result.ty.dtype.size()) as f64;
-            staged += (result.extents().iter().product::<usize>().min(elements) * result.ty.dtype.size()) as f64;
-        }
         self.bytes_read = operands
             .iter()
             .map(|&(number, each)| (each * self.items).min(kernel.arrays[number].ty.bytes() as f64))
             .sum();
         let mut cold = 0.0;
-        let bytes = |array: &Array| (array.capacity * array.ty.dtype.size()) as f64;
-        let is_reused = |&&number: &&ArrayId| kernel.arrays.iter().any(|array| array.reuses == Some(number));
-        let saved: f64 =
-            unstored.iter().filter(|number| !is_reused(number)).map(|&number| bytes(&kernel.arrays[number])).sum();
-        let lodgers = kernel.results().filter_map(|(result, _)| kernel.lodger(result)).filter(|_| self.forks > 0.0);
-        let lodged: f64 = lodgers
-            .filter(|home| !unstored.contains(home) || is_reused(&home))
-            .map(|home| bytes(&kernel.arrays[home]))
-            .sum();
-        let own = self.local_bytes - saved - lodged + staged;
-        let warm = level(own + operands.iter().map(|operand| operand.1).sum::<f64>());
+        let overflows =
+            own + operands.iter().map(|operand| operand.1).sum::<f64>() > machine.target.cache_bytes[1] as f64;
         for &(number, each) in &operands {
             let (array, at) = (&kernel.arrays[number], &readings[number]);
             // Workers take consecutive items, so each reads all of what the first item variable does not move.
@@ -138,7 +162,7 @@ impl KernelFeatures {
             let last = Var::Item(kernel.grid.len().saturating_sub(1) as u32);
             let gone = shared && at.iter().flat_map(|at| at.iter()).any(|index| index.uses(last));
             let again = each * self.items - first;
-            match (gone || warm > 0, stages.iter().any(tiled)) {
+            match (gone || overflows, stages.iter().any(tiled)) {
                 (true, true) => {
                     cold += again * NOT_PREFETCHED;
                     self.tile_ops += again * NOT_PREFETCHED * TILE_STALL;
@@ -148,34 +172,7 @@ impl KernelFeatures {
                 (false, false) => self.traffic[0] += again,
             }
         }
-        cold += self.bytes_written;
-        self.fetch(cold, self.bytes_read + self.bytes_written, machine);
-        if machine.target.backend.is_gpu() {
-            return;
-        }
-        // An item clears its memory, fills it and reads it.
-        let visits = |number: usize| {
-            (1 + stages.iter().filter(|stage| stage.loads().any(|load| load.0 == number)).count()) as f64
-        };
-        let locals = kernel
-            .arrays
-            .iter()
-            .enumerate()
-            .filter(|(number, array)| array.role == Role::Local && !unstored.contains(number));
-        let passes: f64 = locals.map(|(number, array)| bytes(array) * visits(number)).sum();
-        let spilled = ((own - l1 / 2.0) / l1).clamp(0.0, 1.0);
-        let beyond = ((own - 0.75 * l2) / l2).clamp(0.0, 1.0);
-        let moved = self.items * spilled * (passes + own + staged);
-        self.vector_ops += self.items * own / 4.0 * CLEAR;
-        self.traffic[0] += moved * (1.0 - beyond);
-        self.fetch(moved * beyond / 2.0, own * workers, machine);
-        self.vector_ops += moved * beyond * SPILL_STALL;
-        if self.forks > 0.0 && kernel.results().any(|(_, result)| !result.tiles_are_contiguous()) {
-            let alone = self.bytes_written <= SEQUENTIAL_COPY_BYTES as f64;
-            self.forks += f64::from(!alone);
-            let copied = UNTILE * self.bytes_written * if alone { self.parallelism } else { 1.0 };
-            self.fetch(copied, 2.0 * self.bytes_written, machine);
-        }
+        cold
     }
 
     /// How many bytes come from memory for each that an item uses, when its rows are short.
