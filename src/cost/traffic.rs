@@ -2,7 +2,9 @@
 
 use super::KernelFeatures;
 use crate::ir::index::{Index, Var};
-use crate::kernel::{Array, ArrayId, Kernel, Machine, Role, SEQUENTIAL_COPY_BYTES, Stage, Work, footprint};
+use crate::kernel::{
+    Array, ArrayId, Kernel, Machine, Role, SEQUENTIAL_COPY_BYTES, Stage, WHOLE_COPY_BYTES, Work, footprint,
+};
 
 const CACHE_LINE: f64 = 64.0;
 /// How many lines of a new row are waited for before the prefetcher follows it.
@@ -23,6 +25,10 @@ const COPY_BACK: f64 = 1.5;
 const UNTILE: f64 = 3.0;
 /// Vector operations to clear a vector of an item's memory.
 const CLEAR: f64 = 2.0;
+
+fn waves(kernel: &Kernel, machine: &Machine) -> f64 {
+    kernel.item_count().div_ceil(kernel.wave(machine.target.threads)) as f64
+}
 
 fn capacity_bytes(array: &Array) -> f64 {
     (array.capacity * array.ty.dtype.size()) as f64
@@ -64,7 +70,7 @@ impl KernelFeatures {
     pub(super) fn count_copy_back(&mut self, kernel: &Kernel, machine: &Machine) {
         if !machine.target.backend.is_gpu() && self.forks > 0.0 {
             self.fetch(self.bytes_written * self.parallelism * COPY_BACK, self.bytes_read, machine);
-            self.forks = kernel.item_count().div_ceil(kernel.wave(machine.target.threads)) as f64;
+            self.forks = waves(kernel, machine);
         }
     }
 
@@ -112,8 +118,9 @@ impl KernelFeatures {
         self.fetch(moved * beyond / 2.0, own * workers, machine);
         self.vector_ops += moved * beyond * SPILL_STALL;
         if self.forks > 0.0 && kernel.results().any(|(_, result)| !result.tiles_are_contiguous()) {
-            let alone = self.bytes_written <= SEQUENTIAL_COPY_BYTES as f64;
-            self.forks += f64::from(!alone);
+            let in_waves = self.bytes_written > WHOLE_COPY_BYTES as f64;
+            let alone = in_waves || self.bytes_written <= SEQUENTIAL_COPY_BYTES as f64;
+            self.forks = if in_waves { waves(kernel, machine) } else { self.forks + f64::from(!alone) };
             let copied = UNTILE * self.bytes_written * if alone { self.parallelism } else { 1.0 };
             self.fetch(copied, 2.0 * self.bytes_written, machine);
         }

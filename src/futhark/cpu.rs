@@ -11,8 +11,9 @@ use super::stage::Stages;
 use super::{Destination, Library, Signature};
 use crate::ir::index::{Index, Var};
 use crate::ir::{ReduceOp, row_major};
+use crate::kernel::nest::Loop;
 use crate::kernel::registers::Tiles;
-use crate::kernel::{Array, ArrayId, Backend, Kernel, Role, SEQUENTIAL_COPY_BYTES, Stage, Work};
+use crate::kernel::{Array, ArrayId, Backend, Kernel, Role, SEQUENTIAL_COPY_BYTES, Stage, WHOLE_COPY_BYTES, Work};
 
 pub(super) struct Writer<'a> {
     pub out: &'a mut Code,
@@ -33,6 +34,8 @@ impl Writer<'_> {
         let destinations = &self.signature.destinations;
         let fresh = destinations.iter().all(|destination| *destination == Destination::Fresh);
         let contiguous = kernel.results().all(|(_, result)| result.tiles_are_contiguous());
+        let bytes: usize = kernel.results().map(|(_, result)| result.ty.bytes()).sum();
+        let all_at_once = if contiguous { fresh } else { bytes <= WHOLE_COPY_BYTES };
         // Futhark spreads every `map` over the threads that its back end has, whatever attribute it is given.
         let may_map = parallel || (fresh && self.library.target.backend == Backend::C);
         let by_element = may_map && if fresh { kernel.stages.len() == 1 } else { !self.signature.assembles() };
@@ -40,7 +43,7 @@ impl Writer<'_> {
             self.elementwise();
         } else if kernel.item_count() == 1 || !(parallel || (may_map && contiguous)) {
             self.sequential();
-        } else if fresh || !contiguous {
+        } else if all_at_once {
             self.parallel();
         } else {
             self.in_waves();
@@ -164,13 +167,18 @@ impl Writer<'_> {
         }
     }
 
+    /// Binds the coordinates of item `w`.
+    fn coordinates(&mut self) {
+        let item = Index::var(code::ITEM, self.kernel.item_count());
+        for (number, coordinate) in item.unflatten(&self.kernel.grid).iter().enumerate() {
+            self.out.line(format!("let w{number} = {}", code::index(coordinate)));
+        }
+    }
+
     /// Writes the stages of item `w`.
     fn item(&mut self, names: Vec<String>, address: &dyn Fn(&Array, &[Index]) -> Index) {
         let kernel = self.kernel;
-        let item = Index::var(code::ITEM, kernel.item_count());
-        for (number, coordinate) in item.unflatten(&kernel.grid).iter().enumerate() {
-            self.out.line(format!("let w{number} = {}", code::index(coordinate)));
-        }
+        self.coordinates();
         let in_place =
             self.signature.destinations.iter().any(|destination| matches!(destination, Destination::InPlace(_)));
         let stages: Vec<&Stage> = kernel.stages_to_run(in_place).collect();
@@ -293,6 +301,22 @@ impl Writer<'_> {
         self.out.line(format!("let whole = flatten rows :> [{}]{}", rows * width, result.ty.dtype));
     }
 
+    /// Copies a wave of tiles that do not lie end to end into result `number`, element by element.
+    fn place_wave(&mut self, number: usize, result: &Array) {
+        let (name, at, attribute) = (format!("r{number}"), result.coordinates(), self.attribute);
+        let to = code::index(&result.address(&at).offset(self.signature.destinations[number].offset() as i64));
+        let from = code::index(&result.address_in_region(&at, &row_major(&result.extents())));
+        self.out.open(format!("let {name} = loop {name} for tile < count do"));
+        self.out.line("let w = first + tile");
+        self.coordinates();
+        let axes: Vec<Loop> = (0..at.len()).map(|axis| Loop::along(result, axis)).collect();
+        let (out, library, kernel) = (&mut *self.out, &mut *self.library, self.kernel);
+        let mut loops = Stages { out, library, kernel, names: Vec::new(), address: &Array::address, attribute };
+        let depth = loops.enter(&name, &axes);
+        loops.out.line(format!("let {name} = {attribute}({name} with [{to}] = tiles{number}[tile, {from}])"));
+        loops.leave(&name, depth + 1);
+    }
+
     /// The items a few at a time, each wave's tiles copied into memory that the results already have.
     fn in_waves(&mut self) {
         let (kernel, results) = (self.kernel, self.results("r"));
@@ -302,6 +326,10 @@ impl Writer<'_> {
         self.out.line(format!("let (first, count) = (wave * {each}, i64.min {each} ({items} - wave * {each}))"));
         self.tiles("count", Some("first"), self.names_in_place());
         for (number, (_, result)) in kernel.results().enumerate() {
+            if !result.tiles_are_contiguous() {
+                self.place_wave(number, result);
+                continue;
+            }
             let (tile, offset) =
                 (result.extents().iter().product::<usize>(), self.signature.destinations[number].offset());
             self.out.line(format!(

@@ -32,6 +32,9 @@ use crate::ir::{BinaryOp, DType, ReduceOp, Scalar, TensorType, UnaryOp};
 /// Tiles that do not lie end to end are put in order by one thread, up to this many bytes.
 pub(crate) const SEQUENTIAL_COPY_BYTES: usize = 256 << 10;
 
+/// Beyond this many bytes they are put in order a wave at a time, so that the result is not held twice.
+pub(crate) const WHOLE_COPY_BYTES: usize = 2 << 20;
+
 /// The threads that a GPU is taken to run at once.
 pub(crate) const GPU_THREADS: usize = 16_384;
 

@@ -28,6 +28,15 @@ pub(crate) struct Loop {
     pub clip: Option<(Index, usize)>,
 }
 
+impl Loop {
+    /// The loop over the item's region of `array` on this axis.
+    pub fn along(array: &Array, axis: usize) -> Self {
+        let (span, size) = (&array.region[axis], array.ty.shape[axis]);
+        let clip = (span.clipped(size) != (false, false)).then(|| (span.origin.clone(), size));
+        Self { var: Var::Loop(axis as u32), extent: span.extent, clip }
+    }
+}
+
 /// A part of the lane loop, run `repeats` times. Loads have one coordinate, their address.
 #[derive(Clone, Debug)]
 pub(crate) struct Run {
@@ -74,12 +83,10 @@ impl Nest {
         };
         let (mut axes, mut folds) = (Vec::new(), Vec::new());
         for (number, extent) in kernel.loop_extents(stage).into_iter().enumerate() {
-            let span = (number < rank).then(|| (&target.region[number], target.ty.shape[number]));
-            let clip = span.filter(|(span, size)| span.clipped(*size) != (false, false));
-            let own = Loop {
-                var: Var::Loop(number as u32),
-                extent,
-                clip: clip.map(|(span, size)| (span.origin.clone(), size)),
+            let own = if number < rank {
+                Loop::along(target, number)
+            } else {
+                Loop { var: Var::Loop(number as u32), extent, clip: None }
             };
             match number {
                 _ if Some(number) == stage.lane => whole.lane = Some(own),

@@ -67,9 +67,17 @@ fn optimize(source: &str, options: &Options) -> (eggja::Program, Optimized) {
     (program, optimized)
 }
 
+/// How the compiled program differs from the reference engine.
+fn fault(program: &eggja::Program, optimized: &Optimized, seed: u64) -> Option<String> {
+    let toolchain = Toolchain::find().unwrap().cache_in(Path::new(env!("CARGO_TARGET_TMPDIR")).join("builds"));
+    let inputs = import::draw_inputs(program, seed).unwrap();
+    let built = toolchain.build(optimized.futhark(), optimized.plan().target().backend);
+    let got = built.and_then(|built| built.threads(2).run(optimized.weights(), &inputs));
+    got.map_or_else(|error| Some(error.to_string()), |got| mismatch(&got, &program.run(&inputs).unwrap()))
+}
+
 #[test]
 fn every_form_gives_the_reference_answer() {
-    let toolchain = Toolchain::find().unwrap().cache_in(Path::new(env!("CARGO_TARGET_TMPDIR")).join("builds"));
     for seed in seeds(0..11) {
         let (mut rng, mut options) = (Rng::with_seed(seed), Options::default());
         let part = |number: u64| instance(TEMPLATES[number as usize % TEMPLATES.len()], number, &mut rng) + "\n";
@@ -80,13 +88,32 @@ fn every_form_gives_the_reference_answer() {
         // An access out of bounds then fails, even if its value is never used.
         options.futhark.emit_safety_checks = rng.bool();
         let (program, optimized) = optimize(&source, &options);
-        let inputs = import::draw_inputs(&program, seed).unwrap();
-        let built = toolchain.build(optimized.futhark(), optimized.plan().target().backend);
-        let got = built.and_then(|built| built.threads(2).run(optimized.weights(), &inputs));
-        let fault =
-            got.map_or_else(|error| Some(error.to_string()), |got| mismatch(&got, &program.run(&inputs).unwrap()));
-        assert_eq!(fault, None, "seed {seed}:\n{source}");
+        assert_eq!(fault(&program, &optimized, seed), None, "seed {seed}:\n{source}");
     }
+}
+
+/// Likes kernels that take many forks.
+struct Wavy;
+
+impl CostModel for Wavy {
+    fn name(&self) -> &str {
+        "wavy"
+    }
+
+    fn cost(&self, kernel: &KernelInfo<'_>) -> f64 {
+        100.0 - kernel.features().forks.min(3.0)
+    }
+}
+
+#[test]
+fn a_large_result_cut_into_columns_is_placed_in_waves() {
+    let mut options = Options::default();
+    options.cost = Some(Arc::new(Wavy));
+    options.futhark.emit_safety_checks = true;
+    let (program, optimized) =
+        optimize("(input x f32 [601 12]) (input w f32 [12 1003]) (output y (matmul x w))", &options);
+    assert!(optimized.futhark().contains("let w = first + tile"));
+    assert_eq!(fault(&program, &optimized, 0), None);
 }
 
 /// The assembly of `source` as one sequential program, for a processor with vectors of this width.
