@@ -22,6 +22,8 @@ const CONFLICT_BYTES: i64 = 1024;
 const LOAD: f64 = 1.2;
 const STORE: f64 = 3.0;
 const INTERLEAVED: f64 = 5.0;
+/// Vector operations to widen a load of elements narrower than a lane.
+const WIDENING: f64 = 4.0;
 /// The share of the lesser of a loop's arithmetic and its accesses that the greater does not hide.
 const UNHIDDEN: f64 = 0.6;
 /// Scalar operations to load and to store an element on its own, and the factor if such elements conflict.
@@ -39,7 +41,7 @@ const LATENCY: f64 = 20.0;
 const LOOP_SETUP: f64 = 10.0;
 const STREAM_CHECK: f64 = 2.0;
 /// Scalar operations to add up the lanes of a reduction: in registers, and in memory.
-const LANE_TOTAL: [f64; 2] = [50.0, 600.0];
+const LANE_TOTAL: [f64; 2] = [50.0, 250.0];
 /// Scalar operations to start a register tile, and vector operations to store and clear a vector of it.
 const TILE_SETUP: f64 = 30.0;
 const TILE_FINISH: f64 = 5.0;
@@ -166,7 +168,7 @@ impl KernelFeatures {
             calls += f64::from(!is_vector && matches!(instr, Instr::Unary(..) | Instr::Binary(..)));
             if let Instr::Load { at, .. } = instr {
                 let (more, alone) = access(&at[0], operand.size(), GATHER);
-                let narrow = if operand.size() < 4 { 2.0 } else { 0.0 };
+                let narrow = if operand.size() < 4 { WIDENING } else { 0.0 };
                 (accesses, singly) = (accesses + LOAD * wide * shared + narrow + more, singly + alone);
             } else {
                 arithmetic += own * wide;

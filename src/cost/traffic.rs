@@ -25,6 +25,9 @@ const COPY_BACK: f64 = 1.5;
 const UNTILE: f64 = 3.0;
 /// Vector operations to clear a vector of an item's memory.
 const CLEAR: f64 = 2.0;
+/// Scalar operations to get a byte for a lone item's small result, which is about what a byte of a local
+/// costs. Without it, a small value would seem cheaper stored between two kernels than kept in one.
+const FRESH: f64 = 0.35;
 
 fn waves(kernel: &Kernel, machine: &Machine) -> f64 {
     kernel.item_count().div_ceil(kernel.wave(machine.target.threads)) as f64
@@ -47,8 +50,8 @@ impl KernelFeatures {
     /// Counts an elementwise kernel whose stages each pass over their own operands.
     pub(super) fn count_streams(&mut self, kernel: &Kernel, machine: &Machine, in_place: bool) {
         let mut read = vec![0.0; kernel.arrays.len()];
-        let mut moved = 0.0;
         for stage in &kernel.stages {
+            let mut moved = 0.0;
             let result = &kernel.arrays[stage.target].ty;
             let mut arrays: Vec<ArrayId> = stage.loads().map(|load| load.0).collect();
             arrays.sort_unstable();
@@ -59,11 +62,12 @@ impl KernelFeatures {
                 read[array] = if matches!(role, Role::Read(_)) { bytes } else { 0.0 };
                 moved += bytes;
             }
-            self.bytes_written += result.bytes() as f64;
+            let written = result.bytes() as f64;
+            let (fresh, writing) = if in_place { (0.0, OVERWRITE) } else { (written, 1.0) };
+            self.fetch(moved + written * writing, moved + fresh, machine);
+            self.bytes_written += written;
         }
         self.bytes_read = read.iter().sum();
-        let (fresh, writing) = if in_place { (0.0, OVERWRITE) } else { (self.bytes_written, 1.0) };
-        self.fetch(moved + self.bytes_written * writing, self.bytes_read + fresh, machine);
     }
 
     /// Counts copying tiles that were computed aside over their donor, which one thread does.
@@ -114,6 +118,9 @@ impl KernelFeatures {
         let (spilled, beyond) = (((own - l1 / 2.0) / l1).clamp(0.0, 1.0), ((own - 0.75 * l2) / l2).clamp(0.0, 1.0));
         let moved = self.items * spilled * (passes + own + tiles);
         self.vector_ops += self.items * own / 4.0 * CLEAR;
+        if kernel.item_count() == 1 && tiles <= l2 {
+            self.scalar_ops += tiles * FRESH;
+        }
         self.traffic[0] += moved * (1.0 - beyond);
         self.fetch(moved * beyond / 2.0, own * workers, machine);
         self.vector_ops += moved * beyond * SPILL_STALL;

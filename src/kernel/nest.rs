@@ -179,6 +179,7 @@ impl Run {
     pub fn is_light(&self, kernel: &Kernel, dtype: DType) -> bool {
         let packs = |(instr, own): (&Instr, DType)| match instr {
             Instr::Check { .. } => false,
+            Instr::Load { .. } => own.size() == dtype.size(),
             _ => own.size() <= dtype.size() && weight(instr) <= binary_weight(BinaryOp::Div),
         };
         let lane = self.lane.as_ref().map(|lane| lane.var);

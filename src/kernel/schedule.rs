@@ -111,8 +111,8 @@ impl Drafts {
                 family(counts.clone().take_while(|&count| count <= shape[axis] / panel).map(across).collect(), None);
             }
             if axis != long[long.len() - 1] && shape[axis] >= panel / 2 {
-                let strip = |panels: usize| [&vec![1; axis][..], &with(shape, axis, panels * panel)[axis..]].concat();
-                family([1, 2].map(strip).to_vec(), Some(axis));
+                let strip = [&vec![1; axis][..], &with(shape, axis, panel)[axis..]].concat();
+                family(vec![strip], Some(axis));
             }
         }
         families

@@ -51,6 +51,24 @@ fn row_statistics_and_broadcasts_fuse_into_one_kernel_only_by_the_rules() {
 }
 
 #[test]
+fn a_softmax_is_one_kernel_at_any_size() {
+    for shape in ["4 8", "32 64", "48 128", "64 256", "256 512", "16 4096", "1 50000"] {
+        let program = parse(&format!("(input x f32 [{shape}]) (output y (softmax x))"));
+        assert_eq!(optimize(&program, |_| {}).plan().kernels(), 1, "{shape}");
+    }
+}
+
+#[test]
+fn results_written_in_place_share_a_kernel_at_any_size() {
+    let source = std::fs::read_to_string(format!("{}/examples/adam.eggja", env!("CARGO_MANIFEST_DIR"))).unwrap();
+    for n in ["100000", "4000000", "30000000"] {
+        let optimized =
+            optimize(&parse(&source.replace("1000000", n).replace(" :default (uniform 1 0 1)", "")), |_| {});
+        assert_eq!((optimized.plan().kernels(), optimized.plan().peak_bytes()), (1, 0), "{n}");
+    }
+}
+
+#[test]
 fn folds_fuse_only_with_local_buffers() {
     let optimized = optimize(&example("softmax"), |options| options.rules.disable("bufferize-local").unwrap());
     assert!(optimized.plan().kernels() >= 3);
