@@ -31,22 +31,6 @@ def futhark_type(value: Array) -> str:
     return "".join(f"[{extent}]" for extent in value.shape) + element
 
 
-def optimize(eggja: Path, case: Case, flags: list[str], folder: Path) -> float:
-    """Runs `eggja optimize` into `folder`, and gives its seconds."""
-    donations = [f"--donate={name}" for name in case.donations()]
-    return timed([eggja, "optimize", case.model, "-o", folder, "--inputs", case.data, *flags, *donations])
-
-
-def arguments(case: Case, folder: Path) -> Path:
-    """Writes what the program in `folder` reads: its weights, then the case's inputs."""
-    path = folder / "arguments"
-    with path.open("wb") as feed:
-        feed.write((folder / "weights.data").read_bytes())
-        for value in case.tensors("input").values():
-            futhark_data.dump(value if value.ndim else value[()], feed, binary=True)
-    return path
-
-
 class Compiled:
     """One built program, in a folder of its own."""
 
@@ -54,10 +38,16 @@ class Compiled:
         self.case, self.folder = case, folder
         self.backend = "c" if threads == 1 else "multicore"
         self.options = ["--num-threads", str(threads)] if threads > 1 else []
-        self.optimize_seconds = optimize(eggja, case, [*flags, f"--backend={self.backend}", f"--threads={threads}"], folder)
+        flags = [*flags, "--backend", self.backend, "--threads", str(threads)]
+        flags += [f"--donate={name}" for name in case.donations()]
+        self.optimize_seconds = timed([eggja, "optimize", case.model, "-o", folder, "--inputs", case.data, *flags])
         self.build_seconds = timed(["futhark", self.backend, "-w", folder / "program.fut"])
         self.planned_bytes = int(json.loads((folder / "report.json").read_text())["peak_bytes"])
-        self.feed = arguments(case, folder)
+        self.feed = folder / "arguments"
+        with self.feed.open("wb") as feed:
+            feed.write((folder / "weights.data").read_bytes())
+            for value in case.tensors("input").values():
+                futhark_data.dump(value if value.ndim else value[()], feed, binary=True)
         case.check(values(self.call([folder / "program", "-b"])), folder.name)
 
     def call(self, command: Sequence[str | Path]) -> bytes:

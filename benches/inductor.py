@@ -1,15 +1,14 @@
-"""A workload on PyTorch: the ONNX graph is traced into its operators, which TorchInductor may then compile."""
+"""A workload on TorchInductor: the ONNX graph is traced into PyTorch operators, and those are compiled."""
 
 import tempfile
 from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxruntime as ort
 import torch
-from cases import Case
+from cases import Array, Case
 from onnx import helper, numpy_helper
 from rivals import Runner
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -88,14 +87,13 @@ def folded(case: Case) -> onnx.GraphProto:
         return onnx.load(options.optimized_model_filepath).graph
 
 
-def in_pytorch(case: Case, device: str, compiled: bool) -> Callable[[], list[Any]]:
-    """The workload, checked. Raises NotImplementedError for one that has other operators, such as a loop."""
-    graph = folded(case)
-    inputs = {name: torch.tensor(value, device=device) for name, value in case.tensors("input").items()}
+def prepare(case: Case, threads: int) -> Runner:
+    """The compiled workload. Raises NotImplementedError for one that has other operators, such as a loop."""
+    graph, inputs = folded(case), {name: torch.tensor(value) for name, value in case.tensors("input").items()}
     if missing := {node.op_type for node in graph.node} - OPERATORS.keys():
         raise NotImplementedError(", ".join(sorted(missing)))
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    weights = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
+    weights = {name: torch.tensor(array) for name, array in arrays.items()}
 
     def operand(values: dict[str, Any], kind: str, place: int, name: str) -> Any:
         plain = kind in TAKE_LISTS or (kind in ("Pow", "Clip") and name in arrays and arrays[name].ndim == 0)
@@ -117,18 +115,14 @@ def in_pytorch(case: Case, device: str, compiled: bool) -> Callable[[], list[Any
             results[at] = donor.copy_(results[at])
         return results
 
+    torch.set_num_threads(threads)
     torch.set_grad_enabled(False)
     torch.compiler.reset()
     traced = make_fx(interpret)(*(value.clone() for value in inputs.values()))
-    if compiled:
-        traced = torch.compile(traced, fullgraph=True, dynamic=False, options={"freezing": True})
-    run = partial(traced, *inputs.values())
-    case.check([result.cpu().numpy() for result in run()], "TorchInductor" if compiled else "PyTorch")
+    compiled = torch.compile(traced, fullgraph=True, dynamic=False, options={"freezing": True})
+
+    def run() -> list[Array]:
+        return [result.numpy() for result in compiled(*inputs.values())]
+
+    case.check(run(), "TorchInductor")
     return run
-
-
-def prepare(case: Case, threads: int) -> Runner:
-    """The workload compiled for the CPU."""
-    torch.set_num_threads(threads)
-    run = in_pytorch(case, "cpu", compiled=True)
-    return lambda: [result.numpy() for result in run()]

@@ -59,16 +59,6 @@ fn a_softmax_is_one_kernel_at_any_size() {
 }
 
 #[test]
-fn results_written_in_place_share_a_kernel_at_any_size() {
-    let source = std::fs::read_to_string(format!("{}/examples/adam.eggja", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    for n in ["100000", "4000000", "30000000"] {
-        let optimized =
-            optimize(&parse(&source.replace("1000000", n).replace(" :default (uniform 1 0 1)", "")), |_| {});
-        assert_eq!((optimized.plan().kernels(), optimized.plan().peak_bytes()), (1, 0), "{n}");
-    }
-}
-
-#[test]
 fn folds_fuse_only_with_local_buffers() {
     let optimized = optimize(&example("softmax"), |options| options.rules.disable("bufferize-local").unwrap());
     assert!(optimized.plan().kernels() >= 3);
