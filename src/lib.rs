@@ -49,7 +49,7 @@ pub use ir::{
     AddrSpace, AliasForm, BinaryOp, BufferizeOpts, Builder, DType, DeviceSpec, Input, Program, ReduceOp, Scalar,
     Tensor, TensorType, Trip, UnaryOp, Value, Window, limits,
 };
-pub use kernel::{Backend, Target};
+pub use kernel::{Backend, Emitter, Target};
 pub use options::{Observer, Options, Phase, Progress};
 pub use pipeline::{Optimized, Saturated, explain, optimize};
 pub use select::Strategy;

@@ -10,7 +10,7 @@ use crate::error::ensure;
 use crate::extract::Budget;
 use crate::futhark::FutharkExtConfig;
 use crate::ir::named_enum;
-use crate::kernel::{Backend, Machine, Target};
+use crate::kernel::{Backend, Emitter, Machine, Target};
 use crate::rules::{FloatTier, RuleSet};
 use crate::saturate::{Realize, SaturationBudget};
 use crate::select::Strategy;
@@ -78,6 +78,8 @@ pub struct Options {
     pub memory_limit: Option<usize>,
     /// The cost model; by default the roofline model for the back end.
     pub cost: Option<Arc<dyn CostModel>>,
+    /// The emitter to plan for. The Futhark of a plan for the native engine is right, but not tuned.
+    pub emitter: Emitter,
     /// How the Futhark is written, and for which back end.
     pub futhark: FutharkExtConfig,
     /// The threads to plan for; by default [`Target::DEFAULT_THREADS`].
@@ -103,6 +105,7 @@ impl Default for Options {
             realize: Realize::default(),
             memory_limit: None,
             cost: None,
+            emitter: Emitter::default(),
             futhark: FutharkExtConfig::default(),
             threads: None,
             vector_bytes: None,
@@ -118,6 +121,12 @@ impl Options {
     /// The machine that these options plan for.
     pub fn target(&self) -> Result<Target> {
         let mut target = Target::new(self.futhark.backend()?);
+        ensure!(
+            self.emitter == Emitter::Futhark || target.backend == Backend::Multicore,
+            "the native engine runs on the processor, so it takes no Futhark back end such as `{}`",
+            target.backend
+        );
+        (target.emitter, target.float_tier) = (self.emitter, self.float_tier);
         target.threads = self.threads.filter(|_| target.backend != Backend::C).unwrap_or(target.threads);
         target.vector_bytes = self.vector_bytes.unwrap_or(target.vector_bytes);
         ensure!(

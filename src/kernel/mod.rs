@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use cone::{Cone, ConeNode, ConeOp};
 pub(crate) use schedule::{Drafts, Machine, Schedule};
-pub use target::{Backend, Target};
+pub use target::{Backend, Emitter, Target};
 pub(crate) use tile::footprint;
 
 use crate::ir::index::Index;

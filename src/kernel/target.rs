@@ -3,6 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ir::{DType, named_enum};
+use crate::rules::FloatTier;
+
+named_enum! {
+    /// What a plan's loops are written as. Either can run any plan.
+    #[derive(Default)]
+    Emitter {
+        /// Futhark, for one of its back ends.
+        #[default]
+        Futhark = "futhark",
+        /// C with vector types, for the native engine.
+        Native = "native",
+    }
+}
 
 named_enum! {
     /// A back end of the Futhark compiler.
@@ -35,6 +48,16 @@ pub struct Target {
     pub cache_bytes: [usize; 3],
     /// How many work items run at once.
     pub threads: usize,
+    /// The emitter whose code forms were costed.
+    #[serde(default)]
+    pub emitter: Emitter,
+    /// How results may differ from the source's. Unless it is `exact`, a product may be fused into a sum.
+    #[serde(default = "strictest_tier")]
+    pub float_tier: FloatTier,
+}
+
+fn strictest_tier() -> FloatTier {
+    FloatTier::Exact
 }
 
 impl Target {
@@ -45,7 +68,14 @@ impl Target {
     /// A typical machine for `backend`, with this machine's vector width.
     pub fn new(backend: Backend) -> Self {
         let threads = if backend == Backend::C { 1 } else { Self::DEFAULT_THREADS };
-        Self { backend, vector_bytes: host_vector_bytes(), cache_bytes: [32 << 10, 1 << 20, 32 << 20], threads }
+        Self {
+            backend,
+            vector_bytes: host_vector_bytes(),
+            cache_bytes: [32 << 10, 1 << 20, 32 << 20],
+            threads,
+            emitter: Emitter::Futhark,
+            float_tier: FloatTier::default(),
+        }
     }
 
     /// The elements in one vector. Narrow types are counted as 32 bits wide.
@@ -61,9 +91,8 @@ impl Default for Target {
 }
 
 fn host_vector_bytes() -> usize {
-    // Only AMD's processors have SSE4a. On Intel's, clang uses half of an AVX-512 register.
     #[cfg(target_arch = "x86_64")]
-    if std::arch::is_x86_feature_detected!("avx512f") && std::arch::is_x86_feature_detected!("sse4a") {
+    if std::arch::is_x86_feature_detected!("avx512f") {
         return 64;
     }
     // Two 16-byte registers of Arm's 32 serve as one of AVX2's 16.
