@@ -3,12 +3,14 @@
 use std::io::BufWriter;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 use std::{fs, thread};
 
 use super::cache::Entry;
 use super::data;
+use super::process::{self, ScratchFolder};
 use crate::error::bail;
 use crate::{Backend, Error, ErrorKind, Result, Tensor};
 
@@ -65,11 +67,12 @@ impl Executable {
 
     /// The same for any entry point.
     pub(crate) fn time_entry(&self, entry: &str, weights: &[Tensor], inputs: &[Tensor], runs: usize) -> Result<Timed> {
-        let log = tempfile::NamedTempFile::new().map_err(|error| Error::io(&std::env::temp_dir(), &error))?;
+        let scratch = ScratchFolder::new()?;
+        let log = scratch.path().join("times");
         let mut command = Command::new(self.path());
-        command.args(["-e", entry, "-r", &runs.max(1).to_string(), "-t"]).arg(log.path());
+        command.args(["-e", entry, "-r", &runs.max(1).to_string(), "-t"]).arg(&log);
         let outputs = self.call(command, weights, inputs)?;
-        let text = fs::read_to_string(log.path()).map_err(|error| Error::io(log.path(), &error))?;
+        let text = fs::read_to_string(&log).map_err(|error| Error::io(&log, &error))?;
         match text.lines().map(|line| line.parse().map(Duration::from_micros)).collect::<Result<Vec<_>, _>>() {
             Ok(times) if !times.is_empty() => Ok(Timed { outputs, times }),
             _ => bail!(Runtime, "the compiled program wrote no readable times"),
@@ -77,17 +80,13 @@ impl Executable {
     }
 
     fn call(&self, mut command: Command, weights: &[Tensor], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        command.arg("-b").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.arg("-b");
         if matches!(self.backend, Backend::Multicore | Backend::Ispc) {
             command.args(["--num-threads", &self.threads.to_string()]);
         }
-        let mut child = command.spawn().map_err(|error| Error::io(&self.path(), &error))?;
-        let stdin = child.stdin.take();
-        let output = thread::scope(|scope| {
-            // A program that stops reading has failed, and its own message says more than the broken pipe.
-            scope.spawn(|| stdin.map(|stdin| data::write(BufWriter::new(stdin), weights.iter().chain(inputs))));
-            child.wait_with_output()
-        });
+        // A program that stops reading has failed, and its own message says more than the broken pipe.
+        let feed = |stdin| drop(data::write(BufWriter::new(stdin), weights.iter().chain(inputs)));
+        let output = process::run(&mut command, feed, &AtomicBool::new(false));
         let output = output.map_err(|error| Error::io(&self.path(), &error))?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&output.stderr);

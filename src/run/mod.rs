@@ -2,11 +2,13 @@
 //!
 //! A [`Toolchain`] turns Futhark source into an [`Executable`], which takes and returns tensors.
 
-mod cache;
+pub(crate) mod cache;
+pub(crate) mod compiler;
 pub(crate) mod data;
 mod engine;
 mod executable;
 mod output;
+pub(crate) mod process;
 mod toolchain;
 
 pub use engine::PlanEngine;

@@ -6,8 +6,7 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
-
+use super::process::ScratchFolder;
 use crate::error::bail;
 use crate::import::npy;
 use crate::{Error, Result, Tensor};
@@ -27,7 +26,7 @@ use crate::{Error, Result, Tensor};
 #[derive(Debug)]
 pub struct OutputFolder {
     path: PathBuf,
-    staging: TempDir,
+    staging: ScratchFolder,
     names: Vec<PathBuf>,
 }
 
@@ -40,7 +39,7 @@ impl OutputFolder {
         if !near.is_dir() {
             bail!(Io, "{}: cannot write there: {} is not a folder", path.display(), near.display());
         }
-        let staging = tempfile::Builder::new().prefix(".eggja-").tempdir_in(near);
+        let staging = ScratchFolder::new_in(near, ".eggja-");
         let staging = staging.map_err(|error| Error::io(path, &error.kind().into()))?;
         Ok(Self { path: path.into(), staging, names: Vec::new() })
     }

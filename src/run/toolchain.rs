@@ -1,21 +1,16 @@
 //! Finding Futhark and a C compiler, and building with them.
 
 use std::fs;
-use std::io::ErrorKind as IoKind;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
 
-use super::Executable;
-use super::cache;
+use super::compiler::{self, CCompiler};
+use super::process::run_tool;
+use super::{Executable, cache};
 use crate::error::bail;
 use crate::{Backend, Error, ErrorKind, FutharkVersion, Result};
-
-/// In order of preference. Only clang keeps a tile of scalar accumulators in vector registers.
-const C_COMPILERS: [&str; 3] = ["clang", "gcc", "cc"];
-/// In order of preference: compilers for Arm and POWER spell the first as the second.
-const CPU_FLAGS: [&str; 3] = ["-march=native ", "-mcpu=native ", ""];
-/// The most lines of a failing tool's message that are passed on.
-const MESSAGE_LINES: usize = 40;
 
 /// The Futhark compiler and the C compiler on `PATH`, and a cache of their builds.
 ///
@@ -30,48 +25,37 @@ const MESSAGE_LINES: usize = 40;
 #[derive(Clone, Debug)]
 pub struct Toolchain {
     version: FutharkVersion,
-    cc: String,
-    cflags: String,
-    is_clang: bool,
-    /// Both compilers' versions and the CPU's features: all that decides a build, besides its source.
-    identity: String,
+    /// What `futhark --version` printed.
+    banner: String,
+    cc: CCompiler,
     cache: Option<PathBuf>,
 }
 
 impl Toolchain {
-    /// The `CFLAGS` that the emitted code is written for. `-ffast-math` would break its handling of NaN and infinity.
-    pub const C_FLAGS: &'static str = "-O3 -march=native -ffp-contract=fast -std=c99";
+    /// The `CFLAGS` for clang that the emitted code is written for. For gcc, leave out `-fbracket-depth`.
+    /// `-ffast-math` or `-ffp-contract=fast` would change answers.
+    pub const C_FLAGS: &'static str = compiler::FLAGS;
 
     /// Finds `futhark`, and clang or else gcc. Fails with [`ErrorKind::Toolchain`] if either is missing.
     ///
-    /// Builds are cached in `$EGGJA_CACHE_DIR`, `$XDG_CACHE_HOME/eggja` or `~/.cache/eggja`.
+    /// Builds are cached in `$EGGJA_CACHE_DIR`, or else in `eggja` in the user's cache folder, such as `~/.cache`.
     pub fn find() -> Result<Self> {
-        Self::find_among(&C_COMPILERS)
+        Self::new(None)
     }
 
-    /// Like [`Toolchain::find`], with this C compiler.
+    /// Like [`Toolchain::find`], with this C compiler. The command is split as a shell would split it, and
+    /// its flags replace those of [`Toolchain::C_FLAGS`] that set the same option.
     pub fn with_c_compiler(cc: &str) -> Result<Self> {
-        Self::find_among(&[cc])
+        Self::new(Some(cc))
     }
 
-    fn find_among(compilers: &[&str]) -> Result<Self> {
-        let banner = run_tool(Command::new("futhark").arg("--version"), "futhark --version")?;
+    fn new(cc: Option<&str>) -> Result<Self> {
+        let said = run_tool(Command::new("futhark").arg("--version"), "futhark --version", &AtomicBool::new(false))?;
+        let banner = String::from_utf8_lossy(&said.stdout).into_owned();
         let number = banner.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
         let version = number.unwrap_or(banner.trim()).trim_end_matches('.').parse::<FutharkVersion>();
         let version = version.map_err(|error| Error::new(ErrorKind::Toolchain, format!("futhark: {error}")))?;
-        for (cc, cpu) in compilers.iter().flat_map(|&cc| CPU_FLAGS.map(|cpu| (cc, cpu))) {
-            let cflags = Self::C_FLAGS.replace(CPU_FLAGS[0], cpu);
-            // The predefined macros hold the compiler's version and what `native` comes to here.
-            let mut probe = Command::new(cc);
-            if let Ok(macros) = run_tool(probe.args(cflags.split(' ')).args(["-dM", "-E", "-x", "c", "-"]), cc) {
-                let mut macros: Vec<&str> = macros.lines().collect();
-                macros.sort_unstable();
-                let is_clang = macros.iter().any(|line| line.starts_with("#define __clang__ "));
-                let identity = banner + &macros.join("\n");
-                return Ok(Self { version, cc: cc.into(), cflags, is_clang, identity, cache: cache::default_folder() });
-            }
-        }
-        bail!(Toolchain, "no working C compiler was found (tried {}); install clang", compilers.join(", "))
+        Ok(Self { version, banner, cc: CCompiler::find(cc, &[])?, cache: cache::default_folder() })
     }
 
     /// Caches builds in `folder` instead. Any number of processes may share it.
@@ -85,9 +69,9 @@ impl Toolchain {
         self.version
     }
 
-    /// A text that differs wherever the compilers or the CPU do, for keying measurements.
+    /// A text that differs wherever the compilers, their flags or the CPU do, for keying measurements.
     pub fn fingerprint(&self) -> String {
-        cache::digest(&[self.identity.as_bytes(), self.cflags.as_bytes()])
+        cache::digest(&[self.banner.as_bytes(), self.cc.identity().as_bytes()])
     }
 
     /// The file in the cache for a measurement that depends on this toolchain and on `parts`.
@@ -97,8 +81,11 @@ impl Toolchain {
 
     /// What the user should know about this toolchain: that it lacks clang.
     pub fn warning(&self) -> Option<String> {
-        (!self.is_clang).then(|| {
-            format!("building with {}, not clang: tiled kernels can run three times slower. Install clang", self.cc)
+        (!self.cc.defines("__clang__")).then(|| {
+            format!(
+                "building with {}, not clang: tiled kernels can run three times slower. Install clang",
+                self.cc.name()
+            )
         })
     }
 
@@ -110,40 +97,24 @@ impl Toolchain {
     }
 
     fn compile(&self, source: &str, backend: Backend, folder: &Path) -> Result<()> {
-        let path = folder.join(cache::PROGRAM).with_extension("fut");
+        let (program, script) = (folder.join(cache::PROGRAM), folder.join("cc"));
+        let path = program.with_extension("fut");
         fs::write(&path, source).map_err(|error| Error::io(&path, &error))?;
-        // The compiler runs in the build folder, so that its messages name no temporary path.
-        let cc = if self.cc.contains('/') { std::path::absolute(&self.cc).ok() } else { None };
-        let mut futhark = Command::new("futhark");
-        futhark.args([backend.name(), "-w"]).args(path.file_name()).current_dir(folder);
-        futhark.env("CC", cc.unwrap_or_else(|| self.cc.clone().into())).env("CFLAGS", &self.cflags);
-        run_tool(&mut futhark, &format!("futhark {backend}"))?;
-        if !folder.join(cache::PROGRAM).is_file() {
+        // Futhark takes `CC` for the name of one program, and `CFLAGS` knows no quotes.
+        let command = shlex::try_join(self.cc.words().iter().map(String::as_str)).map_err(Error::internal)?;
+        fs::write(&script, format!("#!/bin/sh\nexec {command} \"$@\"\n"))
+            .and_then(|()| fs::set_permissions(&script, fs::Permissions::from_mode(0o755)))
+            .map_err(|error| Error::io(&script, &error))?;
+        let mut futhark = compiler::tool_in(folder, "futhark");
+        // Without `CFLAGS`, Futhark would add flags of its own.
+        futhark.args([backend.name(), "-w"]).args(path.file_name()).env("CC", "./cc").env("CFLAGS", "-pipe");
+        run_tool(&mut futhark, &format!("futhark {backend}"), &AtomicBool::new(false))?;
+        if !program.is_file() {
             bail!(Toolchain, "`futhark {backend}` reported success, but wrote no executable");
+        }
+        for needless in [script, program.with_extension("c")] {
+            let _ = fs::remove_file(needless);
         }
         Ok(())
     }
-}
-
-/// What a tool printed, or why it failed in its own words.
-fn run_tool(command: &mut Command, name: &str) -> Result<String> {
-    match command.stdin(Stdio::null()).output() {
-        Ok(output) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        Ok(output) => bail!(Toolchain, "`{name}` failed ({}):\n{}", output.status, message(&output)),
-        Err(error) if error.kind() == IoKind::NotFound => {
-            bail!(Toolchain, "`{}` is not on PATH", command.get_program().display())
-        }
-        Err(error) => bail!(Toolchain, "`{name}` could not be started: {error}"),
-    }
-}
-
-fn message(output: &Output) -> String {
-    let text = String::from_utf8_lossy(&output.stderr) + String::from_utf8_lossy(&output.stdout);
-    // Futhark prints its warnings before an error even when told not to.
-    let paragraphs = text.trim().split_inclusive("\n\n").filter(|paragraph| !paragraph.starts_with("Warning at "));
-    let mut lines: Vec<&str> = paragraphs.flat_map(str::lines).collect();
-    if lines.len() > MESSAGE_LINES {
-        lines.splice(MESSAGE_LINES / 2..lines.len() - MESSAGE_LINES / 2, ["…"]);
-    }
-    lines.join("\n")
 }

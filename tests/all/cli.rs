@@ -60,13 +60,20 @@ impl Shell {
     /// Runs with a shell script in place of each of `tools`.
     #[cfg(unix)]
     fn faking(&self, tools: &[(&str, &str)], words: &str) -> Output {
+        self.command_faking(tools, words).output().unwrap()
+    }
+
+    #[cfg(unix)]
+    fn command_faking(&self, tools: &[(&str, &str)], words: &str) -> Command {
         for (tool, script) in tools {
             self.write(&format!("bin/{tool}"), &format!("#!/bin/sh\n{script}\n"));
             let executable = std::os::unix::fs::PermissionsExt::from_mode(0o755);
             fs::set_permissions(self.path("bin").join(tool), executable).unwrap();
         }
         let path = format!("{}:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
-        self.command(words).env("PATH", path).output().unwrap()
+        let mut command = self.command(words);
+        command.env("PATH", path);
+        command
     }
 }
 
@@ -207,6 +214,54 @@ fn without_clang_gcc_builds_and_a_warning_says_so() {
     let output = Shell::with(DOUBLE).faking(&[("clang", "exit 127")], "run p.eggja --backend c --verify");
     let (_, notes) = expect(0, output);
     assert!(notes.starts_with("warning: ") && notes.contains("clang"), "{notes}");
+}
+
+#[test]
+fn a_compiler_command_may_have_flags_and_other_flags_get_another_build() {
+    let shell = Shell::with(DOUBLE);
+    let builds = |cc: &str| {
+        expect(0, shell.command("run p.eggja --backend c --verify --cc").arg(cc).output().unwrap());
+        fs::read_dir(shell.path("cache")).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count()
+    };
+    assert_eq!(["clang -O0 '-DSAID=a b'", "clang -O0 '-DSAID=a b'", "clang -O0"].map(builds), [1, 1, 2]);
+}
+
+/// Waits until `condition` holds. The limit only keeps a failing test from hanging.
+#[track_caller]
+fn eventually(what: &str, condition: impl Fn() -> bool) {
+    for _ in 0..12_000 {
+        if condition() {
+            return;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+    panic!("it never came about that {what}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn killing_a_run_leaves_no_process_and_no_staging_folder() {
+    const HANG: &str = r#"sleep 1000 & echo $! > $NOTE.new; mv $NOTE.new $NOTE; wait"#;
+    let version = r#"[ "$1" = --version ] && echo Futhark 0.25.9. && exit"#;
+    let building = format!("{version}; {HANG}");
+    let running = format!("{version}; printf '#!/bin/sh\\n%s' '{HANG}' > program; chmod +x program");
+    for (futhark, kept) in [(&building, 0), (&running, 1)] {
+        for signal in ["TERM", "KILL"] {
+            let shell = Shell::with(DOUBLE);
+            fs::create_dir(shell.path("tmp")).unwrap();
+            let mut command = shell.command_faking(&[("futhark", futhark)], "run p.eggja --backend c --runs 1");
+            let mut eggja = command.env("NOTE", shell.path("pid")).env("TMPDIR", shell.path("tmp")).spawn().unwrap();
+            eventually("the tool started", || shell.path("pid").exists());
+            let process = format!("/proc/{}/cmdline", String::from_utf8(shell.read("pid")).unwrap().trim());
+            expect(0, Command::new("sh").arg("-c").arg(format!("kill -s {signal} {}", eggja.id())).output().unwrap());
+            assert!(!eggja.wait().unwrap().success());
+
+            let folders =
+                |name| fs::read_dir(shell.path(name)).unwrap().flatten().filter(|at| at.path().is_dir()).count();
+            eventually("the tool's child died", || fs::read(&process).unwrap_or_default().is_empty());
+            eventually("the staging folders went", || (folders("cache"), folders("tmp")) == (kept, 0));
+        }
+    }
 }
 
 #[test]
