@@ -7,12 +7,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 /// A variable of index arithmetic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Var {
     /// A coordinate of the work item in its kernel's grid.
     Item(u32),
@@ -23,8 +21,7 @@ pub(crate) enum Var {
 }
 
 /// A term's variable part.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Atom {
     /// A variable in `0..extent`.
     Var(Var, i64),
@@ -35,7 +32,7 @@ pub(crate) enum Atom {
 }
 
 /// `constant + Σ scale × atom`, with the atoms sorted and distinct and no scale 0.
-#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Index {
     pub terms: SmallVec<[(Atom, i64); 2]>,
     pub constant: i64,

@@ -19,8 +19,6 @@ mod shape;
 mod target;
 mod tile;
 
-use serde::{Deserialize, Serialize};
-
 pub(crate) use cone::{Cone, ConeNode, ConeOp};
 pub(crate) use schedule::{Drafts, Machine, Schedule};
 pub use target::{Backend, Emitter, Target};
@@ -43,7 +41,7 @@ pub(crate) type ArrayId = usize;
 /// An instruction of a stage, and so its result.
 pub(crate) type InstrId = usize;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Kernel {
     /// The range of each `Var::Item`. Items are numbered row-major.
     pub grid: Vec<usize>,
@@ -51,8 +49,7 @@ pub(crate) struct Kernel {
     pub stages: Vec<Stage>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     /// The launch's operand with this number.
     Read(usize),
@@ -64,13 +61,13 @@ pub(crate) enum Role {
 
 /// The part of an axis that a work item computes: `origin..origin + extent`, less what lies outside
 /// the array. The origin uses only item variables, and may be negative.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Span {
     pub origin: Index,
     pub extent: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Array {
     pub role: Role,
     /// The type of the whole value, as it lies in memory if it is global. Globals are row-major.
@@ -88,8 +85,7 @@ pub(crate) struct Array {
 }
 
 /// A scalar operation. Operands are earlier instructions.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Instr {
     Const(Scalar),
     /// The index as an `i64`.
@@ -118,8 +114,7 @@ pub(crate) enum Instr {
 }
 
 /// What a stage does with the values of its body.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Work {
     /// Stores the value. There are no folded loops.
     Map(InstrId),
@@ -139,7 +134,7 @@ pub(crate) enum Work {
 
 /// A loop nest. `Var::Loop(a)` counts from 0 along axis `a` of the target's region, so the element
 /// written is at `origin + counter`; the folded loops are numbered after the axes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Stage {
     pub target: ArrayId,
     /// The extents of the folded loops.

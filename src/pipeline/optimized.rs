@@ -44,7 +44,7 @@ impl Optimized {
         let mut folder = OutputFolder::new(folder)?;
         folder.add("program.fut", |out| out.write_all(self.futhark.as_bytes()))?;
         folder.add("weights.data", |out| data::write(out, &self.weights))?;
-        folder.add("plan.json", |out| out.write_all(self.plan.to_json().as_bytes()))?;
+        folder.add("plan.json", |out| out.write_all(self.plan.to_json_with(&self.weights).as_bytes()))?;
         folder.add("report.json", |out| out.write_all(self.report.to_json().as_bytes()))?;
         folder.commit()
     }

@@ -47,7 +47,7 @@ impl Draft<'_> {
         }
         let names = self.program.outputs.iter().map(|(name, _)| name.clone());
         let mut plan = Plan {
-            version: Plan::FORMAT_VERSION,
+            checksum: Default::default(),
             target: self.target.clone(),
             totals: self.totals,
             arena_bytes,

@@ -22,10 +22,10 @@ pub(crate) mod tiles;
 mod timeline;
 mod traits;
 mod verify;
+mod weights;
+mod wire;
 
 use std::sync::Arc;
-
-use serde::{Deserialize, Serialize};
 
 pub use buffer::{
     Alias, Buffer, BufferId, BufferKind, BufferRole, Home, MemSpace, Obstacle, Placement, Precision, Refusal, Site,
@@ -34,12 +34,13 @@ pub(crate) use draft::{Draft, build};
 use fabric::Cost;
 pub use fabric::{BlockId, Carried, CfgBlock, Guard, Launch, ProgramCfgFabric, Step, StepId, Terminator};
 pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};
+use weights::Checksum;
 
 use crate::ir::{Input, TensorType};
 use crate::kernel::{Kernel, Target};
 
 /// What a plan costs in time and memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Totals {
     cost: Cost,
     kernels: usize,
@@ -48,17 +49,16 @@ struct Totals {
 }
 
 /// An optimized program: its kernels, its buffers and its schedule. The weights' values are apart.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Plan {
-    version: u32,
     pub(crate) target: Target,
     totals: Totals,
     pub(crate) arena_bytes: usize,
     /// Input `n` is buffer `n`.
-    #[serde(with = "json::inputs")]
     pub(crate) inputs: Vec<Input>,
     /// Weight `n` is buffer `inputs.len() + n`.
     pub(crate) weights: Vec<TensorType>,
+    checksum: Checksum,
     pub(crate) outputs: Vec<(String, BufferId)>,
     pub(crate) buffers: Vec<Buffer>,
     /// One for each buffer.

@@ -1,13 +1,17 @@
 //! Plans from the whole optimizer: under a memory limit, saved and opened, and kept by Futhark.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use eggja::import::{LoadOptions, draw_inputs, text};
 use eggja::plan::Plan;
+use eggja::rules::FloatTier;
 use eggja::run::{PlanEngine, Toolchain};
-use eggja::{Backend, ErrorKind, Optimized, Options, Program, Tensor, mismatch, optimize};
+use eggja::{Backend, Emitter, ErrorKind, Optimized, Options, Program, Tensor, mismatch, optimize};
 
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/plan-v1");
+/// A folder saved in this version of the format.
+fn fixture(version: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/plan-v{version}"))
+}
 
 fn parse(source: &str) -> Program {
     text::parse(source, "test.eggja", &LoadOptions::default()).unwrap()
@@ -47,24 +51,54 @@ fn a_falling_memory_limit_lowers_the_peak_raises_the_cost_and_keeps_the_answer()
 }
 
 #[test]
-fn a_plan_saved_in_format_1_opens_and_runs() {
-    let program = parse(&std::fs::read_to_string(Path::new(FIXTURE).join("program.eggja")).unwrap());
-    let engine = PlanEngine::open(FIXTURE).unwrap();
-    assert_eq!(engine.plan().inputs(), program.inputs());
-    for seed in 0..4 {
-        let inputs = draw_inputs(&program, seed).unwrap();
-        assert_eq!(mismatch(&engine.run(&inputs).unwrap(), &program.run(&inputs).unwrap()), None);
+fn a_plan_saved_in_any_format_opens_and_runs() {
+    for version in 1..=Plan::FORMAT_VERSION {
+        let program = parse(&std::fs::read_to_string(fixture(version).join("program.eggja")).unwrap());
+        let engine = PlanEngine::open(fixture(version)).unwrap();
+        assert_eq!(engine.plan().inputs(), program.inputs());
+        assert_eq!(&Plan::from_json(&engine.plan().to_json()).unwrap(), engine.plan());
+        for seed in 0..4 {
+            let inputs = draw_inputs(&program, seed).unwrap();
+            assert_eq!(mismatch(&engine.run(&inputs).unwrap(), &program.run(&inputs).unwrap()), None);
+        }
     }
+    let first = PlanEngine::open(fixture(1)).unwrap().plan().target().clone();
+    assert_eq!((first.emitter, first.float_tier), (Emitter::Futhark, FloatTier::Exact));
+}
+
+/// Any change to what is written needs a new version.
+#[test]
+fn the_newest_format_is_written_as_its_fixture_has_it() {
+    let text = std::fs::read_to_string(fixture(Plan::FORMAT_VERSION).join("plan.json")).unwrap();
+    assert_eq!(Plan::from_json(&text).unwrap().to_json(), text);
+    assert_eq!(serde_json::to_string(&serde_json::from_str::<Plan>(&text).unwrap()).unwrap(), text.trim_end());
+}
+
+#[test]
+fn the_weights_of_another_plan_of_the_same_shapes_are_refused() {
+    let folders = [1, 2].map(|seed| {
+        let program = parse(&format!("(input x f32 [8]) (weight w f32 [8] (normal {seed})) (output y (mul x w))"));
+        let folder = tempfile::tempdir().unwrap();
+        optimize(&program, &Options::default()).unwrap().write_to(&folder).unwrap();
+        PlanEngine::open(&folder).unwrap();
+        folder
+    });
+    std::fs::copy(folders[1].path().join("weights.data"), folders[0].path().join("weights.data")).unwrap();
+    let message = PlanEngine::open(&folders[0]).unwrap_err().to_string();
+    assert!(message.contains("weights.data: the weights do not match the plan's checksum"), "{message}");
 }
 
 #[test]
 fn a_damaged_folder_is_refused_by_name_and_cause() {
-    let read = |name: &str| std::fs::read(Path::new(FIXTURE).join(name)).unwrap();
+    let read = |name: &str| std::fs::read(fixture(2).join(name)).unwrap();
     let (plan, weights) = (String::from_utf8(read("plan.json")).unwrap(), read("weights.data"));
-    let newer = plan.replacen("\"version\":1", "\"version\":2", 1);
+    let newer = plan.replacen("\"version\":2", "\"version\":99", 1);
+    let mut flipped = weights.clone();
+    flipped[weights.len() - 1] ^= 1;
     let cases = [
         (&plan[..plan.len() / 2], &weights[..], "plan.json: not a plan"),
-        (&newer, &weights, "plan.json: the plan has format version 2"),
+        (&newer, &weights, "plan.json: the plan has format version 99"),
+        (&plan, &flipped, "weights.data: the weights do not match the plan's checksum"),
         (&plan, &[], "weights.data: the plan takes"),
         (&plan, &weights[..weights.len() - 1], "weights.data: "),
     ];

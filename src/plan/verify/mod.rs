@@ -52,7 +52,6 @@ fn has_type(buffer: &Buffer, ty: &TensorType) -> bool {
 }
 
 fn tables(plan: &Plan) -> Result<()> {
-    ensure!(plan.version == Plan::FORMAT_VERSION, "its format version is {}", plan.version);
     ensure!(plan.fabric.n_params == plan.inputs.len(), "`n_params` is not the number of inputs");
     ensure!(plan.placements.len() == plan.buffers.len(), "buffers and placements differ in number");
     let inputs = plan.inputs.iter().zip(0..).map(|(input, n)| (&input.ty, BufferRole::Input(n), Home::Input(n)));

@@ -14,7 +14,6 @@ mod stage;
 
 use std::path::Path;
 
-use crate::error::ensure;
 use crate::ir::{Input, Tensor};
 use crate::plan::Plan;
 use crate::{Error, Result};
@@ -34,7 +33,7 @@ impl PlanEngine {
     }
 
     /// Reads `plan.json` and `weights.data` from the folder that the optimizer wrote, or else the plan
-    /// at `path` and the `weights.data` beside it.
+    /// at `path` and the `weights.data` beside it. Weights that fail the plan's checksum are refused.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let plan_path = if path.as_ref().is_dir() { path.as_ref().join("plan.json") } else { path.as_ref().into() };
         let weights_path = plan_path.with_file_name("weights.data");
@@ -46,11 +45,7 @@ impl PlanEngine {
     }
 
     fn verified(plan: Plan, weights: Vec<Tensor>) -> Result<Self> {
-        let wanted = plan.weights();
-        ensure!(wanted.len() == weights.len(), "the plan takes {} weights, not {}", wanted.len(), weights.len());
-        for (number, (ty, weight)) in wanted.iter().zip(&weights).enumerate() {
-            ensure!(weight.ty() == ty, "weight {number} is {}, but the plan takes {ty}", weight.ty());
-        }
+        plan.check_weights(&weights)?;
         Ok(Self { plan, weights })
     }
 
