@@ -64,7 +64,9 @@ pub(super) fn tile(
     // The last vector of a row may reach past the row's end.
     let mut read =
         stage.loads().nth(form.vectors).map(|(array, _)| array).filter(|&a| kernel.arrays[a].role == Role::Local);
-    let ragged = !kernel.arrays[stage.target].region[form.lane].extent.is_multiple_of(form.columns);
+    let (span, size) =
+        (&kernel.arrays[stage.target].region[form.lane], kernel.arrays[stage.target].ty.shape[form.lane]);
+    let ragged = !span.extent.is_multiple_of(form.columns) || span.clipped(size).1;
     while let Some(array) = read.filter(|_| ragged) {
         kernel.arrays[array].capacity += form.columns;
         read = kernel.arrays[array].reuses;

@@ -1,7 +1,7 @@
 //! The planner's entry: a draft that is cheap to make and to compare, and that finishes into a plan.
 
 use super::arena::{self, Need};
-use super::sharing::{Fate, Sharing, Thrift, share};
+use super::sharing::{LaunchMode, MemoryPressure, Sharing, share};
 use super::timeline::{Run, Time, Timeline};
 use super::{BufferId, Home, Totals, traits};
 use crate::Result;
@@ -33,14 +33,14 @@ pub(crate) fn build<'a>(
     memory_limit: Option<usize>,
 ) -> Result<Draft<'a>> {
     let line = Timeline::new(program, function, choices, weights, target)?;
-    let attempt = |thrift| {
-        let sharing = share(&line, &program.inputs, thrift);
+    let attempt = |pressure| {
+        let sharing = share(&line, &program.inputs, pressure);
         (totals(&line, &sharing, target), sharing)
     };
-    let mut best = attempt(Thrift::Fast);
-    for thrift in [Thrift::Overwriting, Thrift::Frugal] {
+    let mut best = attempt(MemoryPressure::Low);
+    for pressure in [MemoryPressure::Medium, MemoryPressure::High] {
         if memory_limit.is_some_and(|limit| best.0.peak_bytes > limit) {
-            best = std::cmp::min_by_key(best, attempt(thrift), |(totals, _)| totals.peak_bytes);
+            best = std::cmp::min_by_key(best, attempt(pressure), |(totals, _)| totals.peak_bytes);
         }
     }
     let (totals, sharing) = best;
@@ -79,7 +79,7 @@ impl Draft<'_> {
     /// Each of selection's launches, in the order of the schedule.
     pub fn placed(&self) -> impl Iterator<Item = Placed<'_>> {
         self.line.runs().map(|(time, run)| {
-            let outcome = outcome(run, self.sharing.fates[time]).filter(|_| !run.launch.kernel.stages.is_empty());
+            let outcome = outcome(run, self.sharing.modes[time]).filter(|_| !run.launch.kernel.stages.is_empty());
             let cost = outcome.map(|(once, _)| once * run.trips as f64);
             Placed { launch: run.launch, reads: &run.reads, writes: &run.writes, cost }
         })
@@ -87,11 +87,11 @@ impl Draft<'_> {
 }
 
 /// The cost of running a launch once and the stage that it skips, unless it has been dropped.
-pub(super) fn outcome(run: &Run<'_>, fate: Fate) -> Option<(f64, Option<usize>)> {
-    match fate {
-        Fate::Runs => Some((run.launch.cost, None)),
-        Fate::InPlace(skipped) => Some((run.launch.cost_in_place, skipped)),
-        Fate::Window | Fate::Assembled => None,
+pub(super) fn outcome(run: &Run<'_>, mode: LaunchMode) -> Option<(f64, Option<usize>)> {
+    match mode {
+        LaunchMode::Runs => Some((run.launch.cost, None)),
+        LaunchMode::InPlace(skipped) => Some((run.launch.cost_in_place, skipped)),
+        LaunchMode::Window | LaunchMode::Assembled => None,
     }
 }
 
@@ -99,7 +99,7 @@ fn totals(line: &Timeline<'_>, sharing: &Sharing, target: &Target) -> Totals {
     let (mut cost, mut kernels, mut bytes_moved) = (0.0, 0, 0u64);
     let mut locals = Vec::new();
     for (time, run) in line.runs() {
-        let Some((once, skipped)) = outcome(run, sharing.fates[time]) else { continue };
+        let Some((once, skipped)) = outcome(run, sharing.modes[time]) else { continue };
         let kernel = &run.launch.kernel;
         cost += once * run.trips as f64;
         kernels += usize::from(!kernel.stages.is_empty());
@@ -110,8 +110,8 @@ fn totals(line: &Timeline<'_>, sharing: &Sharing, target: &Target) -> Totals {
             to: time,
         });
     }
-    let stores = store_needs(sharing, &lifetimes(line, sharing));
-    let peak_bytes = arena::peak(stores.into_iter().flatten().chain(locals), line.events.len());
+    let allocations = allocation_needs(sharing, &lifetimes(line, sharing));
+    let peak_bytes = arena::peak(allocations.into_iter().flatten().chain(locals), line.events.len());
     Totals { cost: cost.into(), kernels, bytes_moved, peak_bytes }
 }
 
@@ -119,25 +119,26 @@ fn totals(line: &Timeline<'_>, sharing: &Sharing, target: &Target) -> Totals {
 pub(super) fn lifetimes(line: &Timeline<'_>, sharing: &Sharing) -> Vec<[Time; 2]> {
     let lifetime = |id: usize| {
         // A whole is set aside when its first part is written.
-        let born = if sharing.seats[id].store == id { sharing.stores[id].born } else { line.tensors[id].born };
+        let born =
+            if sharing.assignments[id].allocation == id { sharing.allocations[id].born } else { line.tensors[id].born };
         [born, line.last_needed(BufferId(id))]
     };
     let mut lifetimes: Vec<[Time; 2]> = (0..line.tensors.len()).map(lifetime).collect();
-    for cycle in &line.cycles {
+    for looped in &line.loops {
         // Both sides of a swap are held on every trip.
-        let swapped = cycle.carried.iter().flat_map(|carried| [carried.current, carried.next]);
-        swapped.chain([cycle.counter]).for_each(|id| lifetimes[id.0] = cycle.times);
+        let swapped = looped.carried.iter().flat_map(|carried| [carried.current, carried.next]);
+        swapped.chain([looped.counter]).for_each(|id| lifetimes[id.0] = looped.times);
     }
     lifetimes
 }
 
-/// What each store needs of the arena; nothing if it lies elsewhere or holds no tensor.
-pub(super) fn store_needs(sharing: &Sharing, lifetimes: &[[Time; 2]]) -> Vec<Option<Need>> {
-    let mut needs = vec![None; sharing.stores.len()];
-    for (seat, &[from, to]) in sharing.seats.iter().zip(lifetimes) {
-        let store = &sharing.stores[seat.store];
-        if store.home == Home::Arena {
-            let need = needs[seat.store].get_or_insert(Need { bytes: store.bytes, from, to });
+/// What each allocation needs of the arena; nothing if it lies elsewhere or holds no tensor.
+pub(super) fn allocation_needs(sharing: &Sharing, lifetimes: &[[Time; 2]]) -> Vec<Option<Need>> {
+    let mut needs = vec![None; sharing.allocations.len()];
+    for (assignment, &[from, to]) in sharing.assignments.iter().zip(lifetimes) {
+        let allocation = &sharing.allocations[assignment.allocation];
+        if allocation.home == Home::Arena {
+            let need = needs[assignment.allocation].get_or_insert(Need { bytes: allocation.bytes, from, to });
             (need.from, need.to) = (need.from.min(from), need.to.max(to));
         }
     }

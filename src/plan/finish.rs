@@ -6,8 +6,8 @@ use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
 use super::arena::{self, ALIGNMENT, Need, Request};
-use super::draft::{Draft, lifetimes, outcome, store_needs};
-use super::sharing::Fate;
+use super::draft::{Draft, allocation_needs, lifetimes, outcome};
+use super::sharing::LaunchMode;
 use super::timeline::{Event, Run, Time};
 use super::{
     Alias, BlockId, Buffer, BufferId, BufferKind, BufferRole, CfgBlock, Guard, Home, Launch, MemSpace, Obstacle,
@@ -32,11 +32,12 @@ impl Draft<'_> {
             readers: vec![Vec::new(); count],
             locals: Vec::new(),
         };
-        for (id, (tensor, seat)) in line.tensors.iter().zip(&self.sharing.seats).enumerate() {
+        for (id, (tensor, assignment)) in line.tensors.iter().zip(&self.sharing.assignments).enumerate() {
             let (dtype, shape) = (tensor.ty.dtype, tensor.ty.shape.clone());
             finisher.buffers.push(Buffer::global(BufferId(id), tensor.name.into(), tensor.role, dtype, shape));
-            let placement = Placement::new(self.sharing.stores[seat.store].home, seat.offset, start);
-            finisher.placements.push(Placement { pinned: tensor.pinned, alias: seat.alias, ..placement });
+            let placement =
+                Placement::new(self.sharing.allocations[assignment.allocation].home, assignment.offset, start);
+            finisher.placements.push(Placement { pinned: tensor.pinned, alias: assignment.alias, ..placement });
         }
         self.sharing.refusals.iter().for_each(|&(id, refusal)| finisher.placements[id.0].refused.push(refusal));
         finisher.cut();
@@ -113,31 +114,32 @@ impl Finisher<'_> {
                 Event::Enter => {}
                 Event::Run(ref run) => self.run(time, run),
                 Event::If(_) | Event::Else => drop(self.open(Vec::new())),
-                Event::Join(fork) => {
-                    let fork = &line.forks[fork];
-                    let (head, middle) = (block_at(&self.steps, fork.times[0]), block_at(&self.steps, fork.times[1]));
-                    let join = self.open(fork.results.clone());
+                Event::Join(conditional) => {
+                    let conditional = &line.conditionals[conditional];
+                    let (head, middle) =
+                        (block_at(&self.steps, conditional.times[0]), block_at(&self.steps, conditional.times[1]));
+                    let join = self.open(conditional.results.clone());
                     self.blocks[middle].terminator = Terminator::Jump(join);
                     self.blocks[head].terminator = Terminator::Branch {
-                        condition: fork.condition,
+                        condition: conditional.condition,
                         targets: [BlockId(head + 1), BlockId(middle + 1)],
                         join,
-                        yields: fork.yields.clone(),
-                        results: fork.results.clone(),
+                        yields: conditional.yields.clone(),
+                        results: conditional.results.clone(),
                     };
                 }
-                Event::Loop(cycle) => {
-                    let cycle = &line.cycles[cycle];
-                    self.open(cycle.carried.iter().map(|carried| carried.current).chain([cycle.counter]).collect());
+                Event::Loop(looped) => {
+                    let looped = &line.loops[looped];
+                    self.open(looped.carried.iter().map(|carried| carried.current).chain([looped.counter]).collect());
                     self.open(Vec::new());
                 }
-                Event::Repeat(cycle) => {
-                    let cycle = &line.cycles[cycle];
-                    let header = block_at(&self.steps, cycle.times[0]) + 1;
+                Event::Repeat(looped) => {
+                    let looped = &line.loops[looped];
+                    let header = block_at(&self.steps, looped.times[0]) + 1;
                     self.block().terminator = Terminator::Jump(BlockId(header));
-                    let exit = self.open(cycle.carried.iter().map(|carried| carried.result).collect());
-                    let (counter, count, condition) = (cycle.counter, cycle.count, cycle.condition);
-                    let (carried, body) = (cycle.carried.clone(), BlockId(header + 1));
+                    let exit = self.open(looped.carried.iter().map(|carried| carried.result).collect());
+                    let (counter, count, condition) = (looped.counter, looped.count, looped.condition);
+                    let (carried, body) = (looped.carried.clone(), BlockId(header + 1));
                     self.blocks[header].terminator =
                         Terminator::Loop { counter, count, condition, carried, body, exit };
                 }
@@ -153,9 +155,9 @@ impl Finisher<'_> {
     fn make(&mut self, buffer: BufferId) {
         self.block().buffers.push(buffer);
         if let Some(Alias { form, donor, .. }) = self.placements[buffer.0].alias {
-            let seat = self.draft.sharing.seats.get(donor.0);
-            let destroyed = seat.filter(|_| matches!(form, AliasForm::Overwrite | AliasForm::InPlace));
-            let after = destroyed.map_or_else(Vec::new, |seat| self.readers[seat.owner.0].clone());
+            let assignment = self.draft.sharing.assignments.get(donor.0);
+            let destroyed = assignment.filter(|_| matches!(form, AliasForm::Overwrite | AliasForm::InPlace));
+            let after = destroyed.map_or_else(Vec::new, |assignment| self.readers[assignment.owner.0].clone());
             let step = self.here().1;
             self.block().guards.push(Guard { buffer, step, after });
         }
@@ -163,22 +165,22 @@ impl Finisher<'_> {
 
     fn run(&mut self, time: Time, run: &Run<'_>) {
         let sharing = &self.draft.sharing;
-        let part = run.writes.iter().find_map(|write| sharing.seats[write.0].alias);
+        let part = run.writes.iter().find_map(|write| sharing.assignments[write.0].alias);
         let whole = part.filter(|alias| alias.form == AliasForm::Assemble).map(|alias| alias.donor);
-        if let Some(whole) = whole.filter(|whole| sharing.stores[whole.0].born == time) {
+        if let Some(whole) = whole.filter(|whole| sharing.allocations[whole.0].born == time) {
             self.make(whole);
             self.block().steps.push(Step::Reserve(whole));
         }
-        if sharing.fates[time] != Fate::Assembled || whole.is_some() {
+        if sharing.modes[time] != LaunchMode::Assembled || whole.is_some() {
             run.writes.iter().for_each(|&write| self.make(write));
         }
-        if sharing.fates[time] == Fate::Window {
+        if sharing.modes[time] == LaunchMode::Window {
             self.block().steps.push(Step::Window(run.writes[0]));
         }
-        let Some((cost, skipped)) = outcome(run, sharing.fates[time]) else { return };
+        let Some((cost, skipped)) = outcome(run, sharing.modes[time]) else { return };
         let here = self.here();
         for read in &run.reads {
-            let readers = &mut self.readers[sharing.seats[read.0].owner.0];
+            let readers = &mut self.readers[sharing.assignments[read.0].owner.0];
             readers.extend((readers.last() != Some(&here)).then_some(here));
         }
         let kernel = &run.launch.kernel;
@@ -245,44 +247,53 @@ impl Finisher<'_> {
         ids.into_iter().flatten().collect()
     }
 
-    /// Gives every store and local its place in the arena, and returns the arena's size.
+    /// Gives every allocation and local its place in the arena, and returns the arena's size.
     fn place(&mut self) -> usize {
         let (line, sharing) = (&self.draft.line, &self.draft.sharing);
         let lifetimes = lifetimes(line, sharing);
-        let needs = store_needs(sharing, &lifetimes);
+        let needs = allocation_needs(sharing, &lifetimes);
         let mut output_in = vec![None; needs.len()];
-        line.outputs.iter().for_each(|&output| output_in[sharing.seats[output.0].store] = Some(output));
+        line.outputs.iter().for_each(|&output| output_in[sharing.assignments[output.0].allocation] = Some(output));
         let mut owners = vec![0; needs.len()];
-        sharing.seats.iter().enumerate().for_each(|(id, seat)| owners[seat.store] += usize::from(seat.owner.0 == id));
+        sharing
+            .assignments
+            .iter()
+            .enumerate()
+            .for_each(|(id, assignment)| owners[assignment.allocation] += usize::from(assignment.owner.0 == id));
         let proposed = |id: BufferId| line.tensor(id).proposed.contains(&AliasForm::Borrow);
-        // A store has the number of its first tensor. One that later holds others has no single borrower to guard.
-        let borrows = |store: usize| proposed(BufferId(store)) && owners[store] == 1 && output_in[store].is_none();
-        let stores = needs.iter().enumerate().map(|(store, need)| Request {
+        // An allocation has the number of its first tensor. One that later holds others has no single borrower to guard.
+        let borrows = |allocation: usize| {
+            proposed(BufferId(allocation)) && owners[allocation] == 1 && output_in[allocation].is_none()
+        };
+        let allocations = needs.iter().enumerate().map(|(allocation, need)| Request {
             need: need.unwrap_or(Need { bytes: 0, from: 0, to: 0 }),
-            output: output_in[store].is_some(),
-            borrows: borrows(store),
+            output: output_in[allocation].is_some(),
+            borrows: borrows(allocation),
         });
         let locals = self.locals.iter().map(|&(need, _)| Request { need, output: false, borrows: false });
-        let requests: Vec<Request> = stores.chain(locals).collect();
+        let requests: Vec<Request> = allocations.chain(locals).collect();
         let (grants, size) = arena::allot(&requests);
-        for ((placement, seat), [from, to]) in self.placements.iter_mut().zip(&sharing.seats).zip(lifetimes) {
-            placement.offset += grants[seat.store].offset;
+        for ((placement, assignment), [from, to]) in self.placements.iter_mut().zip(&sharing.assignments).zip(lifetimes)
+        {
+            placement.offset += grants[assignment.allocation].offset;
             placement.live = [self.steps[from][0], self.steps[to][1]];
         }
         for ((_, buffers), grant) in self.locals.iter().zip(&grants[needs.len()..]) {
             let instances = self.placements[buffers.clone()].iter_mut().filter(|local| local.home == Home::Arena);
             instances.for_each(|instance| instance.offset += grant.offset);
         }
-        for (store, grant) in grants.iter().enumerate().take(needs.len()).filter(|&(store, _)| borrows(store)) {
-            let (buffer, form) = (BufferId(store), AliasForm::Borrow);
+        for (allocation, grant) in
+            grants.iter().enumerate().take(needs.len()).filter(|&(allocation, _)| borrows(allocation))
+        {
+            let (buffer, form) = (BufferId(allocation), AliasForm::Borrow);
             let Some((lender, donor)) = grant.lender.and_then(|lender| Some((lender, output_in[lender]?))) else {
-                self.placements[store].refused.push(Refusal { form, buffer: None, obstacle: Obstacle::NoLender });
+                self.placements[allocation].refused.push(Refusal { form, buffer: None, obstacle: Obstacle::NoLender });
                 continue;
             };
-            let offset = (grant.offset - grants[lender].offset) / self.buffers[store].dtype.size();
-            self.placements[store].alias = Some(Alias { form, donor, offset });
+            let offset = (grant.offset - grants[lender].offset) / self.buffers[allocation].dtype.size();
+            self.placements[allocation].alias = Some(Alias { form, donor, offset });
             let StepId(block, step) = self.steps[requests[lender].need.from][0];
-            self.blocks[block.0].guards.push(Guard { buffer, step, after: self.readers[store].clone() });
+            self.blocks[block.0].guards.push(Guard { buffer, step, after: self.readers[allocation].clone() });
         }
         size
     }

@@ -39,6 +39,10 @@ use weights::Checksum;
 use crate::ir::{Input, TensorType};
 use crate::kernel::{Kernel, Target};
 
+/// The readable bytes that an engine must leave after the arena. In a plan of format version 1, the last panel
+/// of a register tile may read this far past a local, and discard what it finds. Plans for Futhark are allowed that.
+pub(crate) const ARENA_SLACK: usize = 128;
+
 /// What a plan costs in time and memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Totals {

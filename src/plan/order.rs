@@ -19,12 +19,12 @@ type Few = SmallVec<[usize; 4]>;
 
 /// What a region may do with the memory of one of its inputs.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Tenure {
+pub(super) enum Ownership {
     ReadOnly,
     /// It may be overwritten if it dies.
     Owned,
     /// Also, it is there anyway: a donated input or a carried buffer.
-    Standing,
+    Preallocated,
 }
 
 struct Task {
@@ -49,12 +49,12 @@ struct Graph {
 }
 
 /// The numbers of the launches of `choice`, in the order to run them.
-pub(super) fn order(choice: &Choice, target: &Target, tenure: &impl Fn(Slot) -> Tenure) -> Vec<usize> {
+pub(super) fn order(choice: &Choice, target: &Target, ownership: &impl Fn(Slot) -> Ownership) -> Vec<usize> {
     let given: Vec<usize> = (0..choice.launches.len()).collect();
     if given.len() < 2 {
         return given;
     }
-    let graph = Graph::new(choice, target, tenure);
+    let graph = Graph::new(choice, target, ownership);
     let depth_first = graph.depth_first_ranks();
     let tried =
         [graph.schedule(&given, false), graph.schedule(&depth_first, false), graph.schedule(&depth_first, true)];
@@ -62,7 +62,7 @@ pub(super) fn order(choice: &Choice, target: &Target, tenure: &impl Fn(Slot) -> 
 }
 
 impl Graph {
-    fn new(choice: &Choice, target: &Target, tenure: &impl Fn(Slot) -> Tenure) -> Self {
+    fn new(choice: &Choice, target: &Target, ownership: &impl Fn(Slot) -> Ownership) -> Self {
         let count = choice.globals.len();
         let mut root: Vec<GlobalId> = (0..count).collect();
         let mut writer = vec![None; count];
@@ -83,9 +83,9 @@ impl Graph {
             after.iter().for_each(|&earlier| graph.before[earlier].push(number));
             reads.iter().for_each(|&read| graph.readers[read].push(number));
             let wants = wanted(choice, launch, |read| match choice.globals[root[read]].origin {
-                Origin::Slot(slot) => tenure(slot),
-                Origin::Weight(_) => Tenure::ReadOnly,
-                Origin::Computed => Tenure::Owned,
+                Origin::Slot(slot) => ownership(slot),
+                Origin::Weight(_) => Ownership::ReadOnly,
+                Origin::Computed => Ownership::Owned,
             });
             let wants = wants.into_iter().map(|read| root[read]).collect();
             for &write in &launch.writes {
@@ -187,15 +187,15 @@ impl Graph {
 }
 
 /// The operands whose memory is worth waiting for.
-fn wanted(choice: &Choice, launch: &Launch, tenure: impl Fn(GlobalId) -> Tenure) -> Few {
+fn wanted(choice: &Choice, launch: &Launch, ownership: impl Fn(GlobalId) -> Ownership) -> Few {
     let proposes = |result: usize, form| choice.globals[launch.writes[result]].aliases.contains(&form);
     if let Some(update) = traits::update(&launch.kernel) {
         let base = launch.reads[update.operand];
-        let possible = !update.read_elsewhere && tenure(base) != Tenure::ReadOnly;
+        let possible = !update.read_elsewhere && ownership(base) != Ownership::ReadOnly;
         return (possible && proposes(update.result, AliasForm::InPlace)).then_some(base).into_iter().collect();
     }
-    let standing = launch.reads.iter().enumerate().filter(|&(_, &read)| tenure(read) == Tenure::Standing);
-    let taken = standing.filter(|&(operand, &read)| {
+    let preallocated = launch.reads.iter().enumerate().filter(|&(_, &read)| ownership(read) == Ownership::Preallocated);
+    let taken = preallocated.filter(|&(operand, &read)| {
         launch.writes.iter().enumerate().any(|(result, &write)| {
             let (from, to) = (&choice.globals[read].ty, &choice.globals[write].ty);
             proposes(result, AliasForm::Overwrite)

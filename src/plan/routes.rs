@@ -79,7 +79,7 @@ fn touches(kernel: &Kernel) -> Vec<Touch> {
     for (number, stage) in kernel.stages.iter().enumerate() {
         let written = nest::written_at(kernel, stage);
         for (load, array) in nest::touches(kernel, stage) {
-            let at = load.map_or(&written[..], |load| nest::indices(&stage.body[load])).to_vec();
+            let at = load.map_or(&written[..], |load| stage.body[load].indices()).to_vec();
             let mut ranges: Vec<Range<usize>> = kernel.grid.iter().map(|&extent| 0..extent).collect();
             let read = stage.body.iter().enumerate().find_map(|(check, instr)| match *instr {
                 Instr::Check { extent: extent @ 1.., .. } if at.iter().any(|at| at.uses(Var::Data(check as u32))) => {
@@ -103,7 +103,7 @@ fn source(stage: &Stage, instr: usize) -> Option<ArrayId> {
         match &stage.body[number] {
             _ if !feeds[number] => {}
             Instr::Load { array, .. } => return Some(*array),
-            other => nest::operands(other).for_each(|operand| feeds[operand] = true),
+            other => other.operands().into_iter().for_each(|operand| feeds[operand] = true),
         }
     }
     None

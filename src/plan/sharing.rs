@@ -1,8 +1,8 @@
 //! Confirming proposed aliases against the whole schedule, and so deciding which tensors share memory.
 //!
-//! A tensor that is not a window is an *owner*; it and the windows on it are one value, which dies as
-//! a whole. A *store* is a run of memory that holds one owner after another. A value may be destroyed
-//! only where it is owned: it is writable, and made inside the innermost open loop.
+//! Each tensor is assigned to an *allocation*: a run of memory, which may hold several tensors in turn. A tensor
+//! that is not a window is an *owner*, and stays live as long as any window on it does. A tensor may be
+//! overwritten only if it is writable, dead, and made inside the innermost open loop.
 
 use smallvec::SmallVec;
 
@@ -18,17 +18,18 @@ const MAX_RETRIES: usize = 4;
 
 /// How hard to prefer memory to time.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Thrift {
-    Fast,
+pub(super) enum MemoryPressure {
+    /// Only donors that are large, or there anyway, are overwritten.
+    Low,
     /// Small donors are overwritten too.
-    Overwriting,
+    Medium,
     /// Also, no alias makes a larger buffer live longer.
-    Frugal,
+    High,
 }
 
-/// What becomes of a launch.
+/// How a launch runs, or which alias makes it needless.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
+pub(super) enum LaunchMode {
     Runs,
     /// It runs with a result in an operand's memory, and without this stage.
     InPlace(Option<usize>),
@@ -37,22 +38,24 @@ pub(super) enum Fate {
     Assembled,
 }
 
+/// A run of memory: in the arena, or that of an input or a weight.
 #[derive(Clone)]
-pub(super) struct Store {
+pub(super) struct Allocation {
     pub home: Home,
     pub bytes: usize,
     pub born: Time,
-    /// The store that this one was merged into at a join.
+    /// The allocation that this one was merged into at a join.
     merged: Option<usize>,
     /// Whether it is there anyway, as a donated input or for a whole loop.
-    standing: bool,
+    preallocated: bool,
 }
 
+/// Where one tensor lies.
 #[derive(Clone)]
-pub(super) struct Seat {
+pub(super) struct Assignment {
     pub owner: BufferId,
-    pub store: usize,
-    /// In bytes from the start of the store.
+    pub allocation: usize,
+    /// In bytes from the start of the allocation.
     pub offset: usize,
     pub alias: Option<Alias>,
 }
@@ -60,31 +63,31 @@ pub(super) struct Seat {
 #[derive(Clone, Default)]
 pub(super) struct Sharing {
     /// For each tensor.
-    pub seats: Vec<Seat>,
+    pub assignments: Vec<Assignment>,
     /// For each event.
-    pub fates: Vec<Fate>,
-    pub stores: Vec<Store>,
+    pub modes: Vec<LaunchMode>,
+    pub allocations: Vec<Allocation>,
     pub refusals: Vec<(BufferId, Refusal)>,
 }
 
 /// An obstacle, and the tensor that it is about.
 type Blocked = (Obstacle, Option<BufferId>);
 
-pub(super) fn share(line: &Timeline<'_>, inputs: &[Input], thrift: Thrift) -> Sharing {
-    let mut closed = vec![false; line.forks.len()];
+pub(super) fn share(line: &Timeline<'_>, inputs: &[Input], pressure: MemoryPressure) -> Sharing {
+    let mut closed = vec![false; line.conditionals.len()];
     let mut retries = 0;
     loop {
-        let mut pass = Pass::new(line, inputs, thrift);
+        let mut pass = Pass::new(line, inputs, pressure);
         let disagreeing = pass.walk(&closed);
         if disagreeing.is_empty() {
-            for seat in 0..line.tensors.len() {
-                pass.out.seats[seat].store = pass.store(BufferId(seat));
+            for tensor in 0..line.tensors.len() {
+                pass.out.assignments[tensor].allocation = pass.allocation(BufferId(tensor));
             }
             return pass.out;
         }
         retries += 1;
         if retries < MAX_RETRIES {
-            disagreeing.into_iter().for_each(|fork| closed[fork] = true);
+            disagreeing.into_iter().for_each(|conditional| closed[conditional] = true);
         } else {
             closed.fill(true);
         }
@@ -94,7 +97,7 @@ pub(super) fn share(line: &Timeline<'_>, inputs: &[Input], thrift: Thrift) -> Sh
 struct Pass<'p> {
     line: &'p Timeline<'p>,
     inputs: &'p [Input],
-    thrift: Thrift,
+    pressure: MemoryPressure,
     out: Sharing,
     now: Time,
     /// For each owner, itself and the windows on it, less some that are past their last use.
@@ -108,26 +111,32 @@ struct Pass<'p> {
 }
 
 impl<'p> Pass<'p> {
-    /// Starts with each tensor in a store of its own, which has the tensor's number.
-    fn new(line: &'p Timeline<'p>, inputs: &'p [Input], thrift: Thrift) -> Self {
-        let mut out = Sharing { fates: vec![Fate::Runs; line.events.len()], ..Sharing::default() };
+    /// Starts with each tensor in an allocation of its own, which has the tensor's number.
+    fn new(line: &'p Timeline<'p>, inputs: &'p [Input], pressure: MemoryPressure) -> Self {
+        let mut out = Sharing { modes: vec![LaunchMode::Runs; line.events.len()], ..Sharing::default() };
         for (number, tensor) in line.tensors.iter().enumerate() {
             let home = match tensor.role {
                 BufferRole::Input(input) => Home::Input(input),
                 BufferRole::Weight(weight) => Home::Weight(weight),
                 _ => Home::Arena,
             };
-            let standing = home != Home::Arena;
-            out.stores.push(Store { home, bytes: tensor.ty.bytes(), born: tensor.born, merged: None, standing });
-            out.seats.push(Seat { owner: BufferId(number), store: number, offset: 0, alias: None });
+            let preallocated = home != Home::Arena;
+            out.allocations.push(Allocation {
+                home,
+                bytes: tensor.ty.bytes(),
+                born: tensor.born,
+                merged: None,
+                preallocated,
+            });
+            out.assignments.push(Assignment { owner: BufferId(number), allocation: number, offset: 0, alias: None });
         }
         let members = (0..line.tensors.len()).map(|owner| SmallVec::from_slice(&[BufferId(owner)])).collect();
         let claimed = vec![0; line.tensors.len()];
-        Self { line, inputs, thrift, out, now: 0, members, claimed, fences: vec![0], skipped: Vec::new() }
+        Self { line, inputs, pressure, out, now: 0, members, claimed, fences: vec![0], skipped: Vec::new() }
     }
 
-    /// Seats every tensor. The branches of a `closed` fork own nothing from outside it. Returns the
-    /// forks whose branches left a result in two stores that cannot be one.
+    /// Assigns memory to every tensor. The branches of a `closed` conditional own nothing from outside it. Returns the
+    /// conditionals whose branches left a result in two allocations that cannot be one.
     fn walk(&mut self, closed: &[bool]) -> Vec<usize> {
         let line = self.line;
         let mut disagreeing = Vec::new();
@@ -138,32 +147,33 @@ impl<'p> Pass<'p> {
             match *event {
                 Event::Enter | Event::Return => {}
                 Event::Run(ref run) => self.run(run),
-                Event::If(fork) => {
-                    self.fences.extend(closed[fork].then_some(time));
-                    self.skipped.push((line.forks[fork].times[1], line.forks[fork].times[2]));
+                Event::If(conditional) => {
+                    self.fences.extend(closed[conditional].then_some(time));
+                    self.skipped
+                        .push((line.conditionals[conditional].times[1], line.conditionals[conditional].times[2]));
                 }
                 Event::Else => drop(self.skipped.pop()),
                 Event::Join(number) => {
                     self.fences.truncate(self.fences.len() - usize::from(closed[number]));
-                    let fork = &line.forks[number];
-                    for (at, result) in fork.results.iter().enumerate() {
-                        let [first, second] = [0, 1].map(|side| self.store(fork.yields[side][at]));
-                        let fresh = |store: usize| self.out.stores[store].born > fork.times[0];
+                    let conditional = &line.conditionals[number];
+                    for (at, result) in conditional.results.iter().enumerate() {
+                        let [first, second] = [0, 1].map(|side| self.allocation(conditional.yields[side][at]));
+                        let fresh = |allocation: usize| self.out.allocations[allocation].born > conditional.times[0];
                         if first != second && fresh(first) && fresh(second) {
-                            self.out.stores[second].merged = Some(first);
+                            self.out.allocations[second].merged = Some(first);
                         } else if first != second {
                             disagreeing.push(number);
                         }
-                        self.out.seats[result.0].store = first;
+                        self.out.assignments[result.0].allocation = first;
                     }
                 }
-                Event::Loop(cycle) => {
+                Event::Loop(looped) => {
                     self.fences.push(time);
-                    for carried in &line.cycles[cycle].carried {
-                        let store = self.store(carried.initial);
-                        self.out.seats[carried.current.0].store = store;
-                        self.out.seats[carried.result.0].store = store;
-                        self.out.stores[store].standing = true;
+                    for carried in &line.loops[looped].carried {
+                        let allocation = self.allocation(carried.initial);
+                        self.out.assignments[carried.current.0].allocation = allocation;
+                        self.out.assignments[carried.result.0].allocation = allocation;
+                        self.out.allocations[allocation].preallocated = true;
                     }
                 }
                 Event::Repeat(_) => drop(self.fences.pop()),
@@ -172,16 +182,16 @@ impl<'p> Pass<'p> {
         disagreeing
     }
 
-    fn store(&self, tensor: BufferId) -> usize {
-        let mut store = self.out.seats[tensor.0].store;
-        while let Some(merged) = self.out.stores[store].merged {
-            store = merged;
+    fn allocation(&self, tensor: BufferId) -> usize {
+        let mut allocation = self.out.assignments[tensor.0].allocation;
+        while let Some(merged) = self.out.allocations[allocation].merged {
+            allocation = merged;
         }
-        store
+        allocation
     }
 
     fn owner(&self, tensor: BufferId) -> BufferId {
-        self.out.seats[tensor.0].owner
+        self.out.assignments[tensor.0].owner
     }
 
     fn proposes(&self, tensor: BufferId, form: AliasForm) -> bool {
@@ -194,11 +204,11 @@ impl<'p> Pass<'p> {
     }
 
     /// Puts `tensor` in the memory of `donor`, from that element on.
-    fn seat(&mut self, tensor: BufferId, form: AliasForm, donor: BufferId, offset: usize) {
-        let bytes = self.out.seats[donor.0].offset + offset * self.line.tensor(tensor).ty.dtype.size();
+    fn assign(&mut self, tensor: BufferId, form: AliasForm, donor: BufferId, offset: usize) {
+        let bytes = self.out.assignments[donor.0].offset + offset * self.line.tensor(tensor).ty.dtype.size();
         let owner = if form == AliasForm::Window { self.owner(donor) } else { tensor };
         let alias = Some(Alias { form, donor, offset });
-        self.out.seats[tensor.0] = Seat { owner, store: self.store(donor), offset: bytes, alias };
+        self.out.assignments[tensor.0] = Assignment { owner, allocation: self.allocation(donor), offset: bytes, alias };
         self.members[owner.0].extend((owner != tensor).then_some(tensor));
     }
 
@@ -255,25 +265,26 @@ impl<'p> Pass<'p> {
         });
         if let Some(&part) = shared {
             return self.refuse(whole, AliasForm::Assemble, (Obstacle::SharedPart, Some(part)));
-        } else if self.thrift == Thrift::Frugal {
+        } else if self.pressure == MemoryPressure::High {
             return self.refuse(whole, AliasForm::Assemble, (Obstacle::MemoryLimit, Some(whole)));
         }
-        let (outermost, base) = self.out.seats[whole.0].alias.map_or((whole, 0), |outer| (outer.donor, outer.offset));
+        let (outermost, base) =
+            self.out.assignments[whole.0].alias.map_or((whole, 0), |outer| (outer.donor, outer.offset));
         for (&part, offset) in run.reads.iter().zip(offsets) {
-            self.seat(part, AliasForm::Assemble, outermost, base + offset);
-            let store = &mut self.out.stores[outermost.0];
-            store.born = store.born.min(line.tensor(part).born);
+            self.assign(part, AliasForm::Assemble, outermost, base + offset);
+            let allocation = &mut self.out.allocations[outermost.0];
+            allocation.born = allocation.born.min(line.tensor(part).born);
         }
-        self.out.fates[time] = Fate::Assembled;
+        self.out.modes[time] = LaunchMode::Assembled;
     }
 
     fn run(&mut self, run: &Run<'_>) {
-        let is_part = run.writes.iter().any(|write| self.out.seats[write.0].alias.is_some());
-        if self.out.fates[self.now] == Fate::Runs && !is_part && !self.window(run) {
+        let is_part = run.writes.iter().any(|write| self.out.assignments[write.0].alias.is_some());
+        if self.out.modes[self.now] == LaunchMode::Runs && !is_part && !self.window(run) {
             self.take_operands(run);
         }
         for &write in run.writes.iter().filter(|&&write| self.line.tensor(write).handed) {
-            self.claimed[self.out.seats[write.0].owner.0] = run.region_end;
+            self.claimed[self.out.assignments[write.0].owner.0] = run.region_end;
         }
     }
 
@@ -299,15 +310,18 @@ impl<'p> Pass<'p> {
             if partial { Err((Obstacle::Partial, Some(window))) } else { self.free_after(source, run.region_end - 1) }
         } else if tensor.exported && self.claimed[owner.0] == run.region_end {
             Err((Obstacle::Taken, Some(owner)))
-        } else if partial && self.thrift == Thrift::Frugal && !self.out.stores[self.store(source)].standing {
+        } else if partial
+            && self.pressure == MemoryPressure::High
+            && !self.out.allocations[self.allocation(source)].preallocated
+        {
             Err((Obstacle::MemoryLimit, Some(owner)))
         } else {
             Ok(())
         };
         match verdict {
             Ok(()) => {
-                self.seat(window, AliasForm::Window, source, *offset);
-                self.out.fates[self.now] = Fate::Window;
+                self.assign(window, AliasForm::Window, source, *offset);
+                self.out.modes[self.now] = LaunchMode::Window;
             }
             Err(blocked) => self.refuse(window, AliasForm::Window, blocked),
         }
@@ -325,7 +339,7 @@ impl<'p> Pass<'p> {
         for result in results {
             let write = run.writes[result];
             for form in [AliasForm::InPlace, AliasForm::Overwrite] {
-                if !self.proposes(write, form) || self.out.seats[write.0].alias.is_some() {
+                if !self.proposes(write, form) || self.out.assignments[write.0].alias.is_some() {
                     continue;
                 }
                 let verdict = match form {
@@ -334,10 +348,10 @@ impl<'p> Pass<'p> {
                 };
                 match verdict {
                     Ok((operand, copy)) => {
-                        self.seat(write, form, run.reads[operand], 0);
+                        self.assign(write, form, run.reads[operand], 0);
                         taken.push(operand);
                         skipped = skipped.or(copy);
-                        self.out.fates[self.now] = Fate::InPlace(skipped);
+                        self.out.modes[self.now] = LaunchMode::InPlace(skipped);
                     }
                     Err(blocked) => self.refuse(write, form, blocked),
                 }
@@ -376,20 +390,20 @@ impl<'p> Pass<'p> {
             if (ty.dtype, ty.elements()) != (tensor.ty.dtype, tensor.ty.elements()) {
                 continue;
             }
-            let store = self.store(read);
-            let standing = self.out.stores[store].standing;
+            let allocation = self.allocation(read);
+            let preallocated = self.out.allocations[allocation].preallocated;
             let verdict = self.may_destroy(run, operand, taken).and_then(|()| {
                 if !traits::may_overwrite(&run.launch.kernel, operand, result) {
                     Err((Obstacle::ReadElsewhere, Some(read)))
-                } else if !standing && ty.bytes() < WORTH_OVERWRITING && self.thrift == Thrift::Fast {
+                } else if !preallocated && ty.bytes() < WORTH_OVERWRITING && self.pressure == MemoryPressure::Low {
                     Err((Obstacle::Small, Some(read)))
                 } else {
                     Ok(())
                 }
             });
-            let own = tensor.replaces.is_some_and(|carried| self.store(carried) == store);
+            let own = tensor.replaces.is_some_and(|carried| self.allocation(carried) == allocation);
             match verdict {
-                Ok(()) => best = best.max(Some((own, standing, std::cmp::Reverse(operand)))),
+                Ok(()) => best = best.max(Some((own, preallocated, std::cmp::Reverse(operand)))),
                 Err(blocked) => nearest = nearest.max(blocked),
             }
         }

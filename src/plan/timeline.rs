@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use super::order::{Tenure, order};
+use super::order::{Ownership, order};
 use super::{BufferId, BufferRole, Carried};
 use crate::ir::regions::{Function, Slot, Step};
 use crate::ir::{AliasForm, Program, TensorType};
@@ -46,7 +46,7 @@ pub(super) struct Run<'a> {
 }
 
 #[derive(Clone)]
-pub(super) struct Fork {
+pub(super) struct Conditional {
     pub condition: BufferId,
     pub yields: [Vec<BufferId>; 2],
     pub results: Vec<BufferId>,
@@ -55,7 +55,7 @@ pub(super) struct Fork {
 }
 
 #[derive(Clone)]
-pub(super) struct Cycle {
+pub(super) struct LoopSpan {
     pub counter: BufferId,
     pub count: Option<BufferId>,
     pub condition: Option<usize>,
@@ -64,7 +64,7 @@ pub(super) struct Cycle {
     pub times: [Time; 2],
 }
 
-/// The numbers are those of a [`Fork`] or a [`Cycle`].
+/// The numbers are those of a [`Conditional`] or a [`LoopSpan`].
 #[derive(Clone)]
 pub(super) enum Event<'a> {
     Enter,
@@ -81,8 +81,8 @@ pub(super) enum Event<'a> {
 pub(super) struct Timeline<'a> {
     pub tensors: Vec<Stored<'a>>,
     pub events: Vec<Event<'a>>,
-    pub forks: Vec<Fork>,
-    pub cycles: Vec<Cycle>,
+    pub conditionals: Vec<Conditional>,
+    pub loops: Vec<LoopSpan>,
     pub outputs: Vec<BufferId>,
 }
 
@@ -98,17 +98,17 @@ impl<'a> Timeline<'a> {
             return Err(Error::internal("selection did not choose for every region"));
         }
         let held = vec![None; function.slots.len()];
-        let mut layer = Layer { program, function, choices, target, line: Self::default(), held, open: Vec::new() };
+        let mut builder = Builder { program, function, choices, target, line: Self::default(), held, open: Vec::new() };
         for (number, input) in program.inputs.iter().enumerate() {
-            layer.held[number] = Some(layer.make(&input.name, &input.ty, BufferRole::Input(number)));
+            builder.held[number] = Some(builder.make(&input.name, &input.ty, BufferRole::Input(number)));
         }
         for (number, ty) in weights.iter().enumerate() {
-            layer.make("weight", ty, BufferRole::Weight(number));
+            builder.make("weight", ty, BufferRole::Weight(number));
         }
-        layer.line.events.push(Event::Enter);
-        layer.steps(&function.steps)?;
-        let outputs = layer.hand_over(&function.outputs)?;
-        let mut line = layer.line;
+        builder.line.events.push(Event::Enter);
+        builder.steps(&function.steps)?;
+        let outputs = builder.hand_over(&function.outputs)?;
+        let mut line = builder.line;
         for (number, (output, (name, _))) in outputs.iter().zip(&program.outputs).enumerate() {
             (line.tensors[output.0].role, line.tensors[output.0].name) = (BufferRole::Output(number), name);
         }
@@ -124,7 +124,7 @@ impl<'a> Timeline<'a> {
     pub fn last_needed(&self, id: BufferId) -> Time {
         let tensor = self.tensor(id);
         let last = tensor.uses.last().copied().unwrap_or(tensor.born);
-        tensor.captured_by.map_or(last, |cycle| last.max(self.cycles[cycle].times[1]))
+        tensor.captured_by.map_or(last, |looped| last.max(self.loops[looped].times[1]))
     }
 
     /// Each launch, with its time.
@@ -134,7 +134,7 @@ impl<'a> Timeline<'a> {
     }
 }
 
-struct Layer<'a, 't> {
+struct Builder<'a, 't> {
     program: &'a Program,
     function: &'a Function,
     choices: &'a [Choice],
@@ -146,7 +146,7 @@ struct Layer<'a, 't> {
     open: Vec<usize>,
 }
 
-impl<'a> Layer<'a, '_> {
+impl<'a> Builder<'a, '_> {
     fn now(&self) -> Time {
         self.line.events.len()
     }
@@ -177,10 +177,10 @@ impl<'a> Layer<'a, '_> {
 
     /// Notes that the next event reads a tensor.
     fn read(&mut self, id: BufferId) -> BufferId {
-        let (now, cycles) = (self.now(), &self.line.cycles);
+        let (now, loops) = (self.now(), &self.line.loops);
         let tensor = &mut self.line.tensors[id.0];
         tensor.uses.push(now);
-        let outermost = self.open.iter().copied().find(|&cycle| cycles[cycle].times[0] > tensor.born);
+        let outermost = self.open.iter().copied().find(|&looped| loops[looped].times[0] > tensor.born);
         tensor.captured_by = outermost.or(tensor.captured_by);
         id
     }
@@ -200,29 +200,40 @@ impl<'a> Layer<'a, '_> {
             match step {
                 Step::Region(number) => self.region(*number)?,
                 Step::If { condition, branches, results } => {
-                    let (number, start) = (self.line.forks.len(), self.now());
+                    let (number, start) = (self.line.conditionals.len(), self.now());
                     let condition = self.read(self.held(*condition)?);
                     let yields = Default::default();
-                    self.line.forks.push(Fork { condition, yields, results: Vec::new(), times: [start; 3] });
+                    self.line.conditionals.push(Conditional {
+                        condition,
+                        yields,
+                        results: Vec::new(),
+                        times: [start; 3],
+                    });
                     for (side, event) in [Event::If(number), Event::Else].into_iter().enumerate() {
                         self.line.events.push(event);
                         self.steps(&branches[side])?;
-                        self.line.forks[number].yields[side] = self.hand_over(results)?;
-                        self.line.forks[number].times[side + 1] = self.now();
+                        self.line.conditionals[number].yields[side] = self.hand_over(results)?;
+                        self.line.conditionals[number].times[side + 1] = self.now();
                     }
-                    let yields = self.line.forks[number].yields[0].clone();
-                    self.line.forks[number].results = self.refill(results, &yields, BufferRole::Intermediate);
+                    let yields = self.line.conditionals[number].yields[0].clone();
+                    self.line.conditionals[number].results = self.refill(results, &yields, BufferRole::Intermediate);
                     self.line.events.push(Event::Join(number));
                 }
                 Step::Loop { count, condition, counter: counter_slot, carried: slots, next, body } => {
-                    let (number, start) = (self.line.cycles.len(), self.now());
+                    let (number, start) = (self.line.loops.len(), self.now());
                     let count = count.map(|count| self.held(count)).transpose()?.map(|count| self.read(count));
                     let condition = condition.and_then(|condition| slots.iter().position(|&slot| slot == condition));
                     let initial = self.hand_over(slots)?;
                     let current = self.refill(slots, &initial, BufferRole::Carried);
                     let counter = self.make("trip", &self.function.slots[counter_slot.0].0, BufferRole::Counter);
                     self.held[counter_slot.0] = Some(counter);
-                    self.line.cycles.push(Cycle { counter, count, condition, carried: Vec::new(), times: [start; 2] });
+                    self.line.loops.push(LoopSpan {
+                        counter,
+                        count,
+                        condition,
+                        carried: Vec::new(),
+                        times: [start; 2],
+                    });
                     self.line.events.push(Event::Loop(number));
                     self.open.push(number);
                     self.steps(body)?;
@@ -232,9 +243,9 @@ impl<'a> Layer<'a, '_> {
                     for at in 0..slots.len() {
                         let (initial, current, next, result) = (initial[at], current[at], next[at], result[at]);
                         self.line.tensors[next.0].replaces = Some(current);
-                        self.line.cycles[number].carried.push(Carried { initial, current, next, result });
+                        self.line.loops[number].carried.push(Carried { initial, current, next, result });
                     }
-                    self.line.cycles[number].times[1] = self.now();
+                    self.line.loops[number].times[1] = self.now();
                     self.line.events.push(Event::Repeat(number));
                 }
             }
@@ -242,12 +253,12 @@ impl<'a> Layer<'a, '_> {
         Ok(())
     }
 
-    fn tenure(&self, slot: Slot) -> Tenure {
+    fn ownership(&self, slot: Slot) -> Ownership {
         match self.held[slot.0].map(|id| self.line.tensor(id).role) {
-            Some(BufferRole::Input(number)) if self.program.inputs[number].donated => Tenure::Standing,
-            Some(BufferRole::Carried) => Tenure::Standing,
-            Some(BufferRole::Intermediate) => Tenure::Owned,
-            _ => Tenure::ReadOnly,
+            Some(BufferRole::Input(number)) if self.program.inputs[number].donated => Ownership::Preallocated,
+            Some(BufferRole::Carried) => Ownership::Preallocated,
+            Some(BufferRole::Intermediate) => Ownership::Owned,
+            _ => Ownership::ReadOnly,
         }
     }
 
@@ -268,7 +279,7 @@ impl<'a> Layer<'a, '_> {
         }
         let unwritten = || Error::internal("a selected tensor is read before it is written");
         let (trips, region_end) = (self.function.regions[number].trips, self.now() + choice.launches.len());
-        for launch in order(choice, self.target, &|slot| self.tenure(slot)) {
+        for launch in order(choice, self.target, &|slot| self.ownership(slot)) {
             let launch = &choice.launches[launch];
             let reads = launch.reads.iter().map(|&read| Ok(self.read(ids[read].ok_or_else(unwritten)?)));
             let reads = reads.collect::<Result<_>>()?;

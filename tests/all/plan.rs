@@ -112,6 +112,21 @@ fn a_damaged_folder_is_refused_by_name_and_cause() {
     assert!(Plan::from_json(&format!("\u{feff}{plan}\r\n")).is_ok());
 }
 
+/// One running `f32` total of a million tenths would end about 1% too high.
+#[test]
+fn the_plan_engines_long_sums_and_scans_do_not_drift() {
+    let program = parse(
+        "(input x f32 [500001 2] :default 0.1) (let flat (reshape [1000002] x))
+        (output all (reduce sum [0] flat)) (output columns (reduce sum [0] x))
+        (output last (slice 0 1000001 1 (scan sum 0 flat)))",
+    );
+    let outputs = run(&optimize(&program, &Options::default()).unwrap(), &draw_inputs(&program, 0).unwrap());
+    for (output, terms) in outputs.iter().zip([1_000_002.0, 500_001.0, 1_000_002.0]) {
+        let wanted = terms * f64::from(0.1f32);
+        assert!(output.to_f64().iter().all(|got| (got / wanted - 1.0).abs() < 1e-6), "{output:?}");
+    }
+}
+
 #[test]
 fn futhark_keeps_carried_buffers_that_trade_places() {
     let program = parse(

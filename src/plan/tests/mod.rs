@@ -1,6 +1,7 @@
 //! Tests of the planner, the verifier and the engine together, on kernels that they make themselves.
 
 mod aliases;
+mod bounds;
 mod corrupt;
 mod locals;
 mod naive;

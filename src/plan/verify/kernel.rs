@@ -1,7 +1,8 @@
-//! Checking one kernel by itself: its numbers, its types, and that its items write each result once.
+//! Checking one kernel by itself: its numbers, its types, its bounds, and that its items write each result once.
 
 use rustc_hash::FxHashSet;
 
+use super::{bounds, overwrite};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::ir::index::{Atom, Index, Var};
@@ -12,8 +13,11 @@ use crate::plan::nest;
 
 /// No sum or product in index arithmetic may reach this, so none overflows however it is rearranged.
 const MAX_MAGNITUDE: u128 = 1 << 60;
+/// The most rows or columns of a register tile: far more than any processor has registers for.
+const MAX_TILE_SIDE: usize = 1 << 12;
 
-pub(super) fn check(kernel: &Kernel) -> Result<()> {
+/// A register tile may read `slack` bytes past a local.
+pub(in crate::plan) fn check(kernel: &Kernel, slack: usize) -> Result<()> {
     TensorType::new(DType::Bool, kernel.grid.clone())?;
     let mut roles = FxHashSet::default();
     for (number, array) in kernel.arrays.iter().enumerate() {
@@ -22,7 +26,7 @@ pub(super) fn check(kernel: &Kernel) -> Result<()> {
     }
     let mut filled: Vec<bool> = kernel.arrays.iter().map(|array| matches!(array.role, Role::Read(_))).collect();
     for (number, stage) in kernel.stages.iter().enumerate() {
-        self::stage(kernel, stage, &mut filled).map_err(|error| error.at(format_args!("stage {number}")))?;
+        self::stage(kernel, stage, slack, &mut filled).map_err(|error| error.at(format_args!("stage {number}")))?;
     }
     let written: FxHashSet<usize> = kernel.stages.iter().map(|stage| stage.target).collect();
     for (number, array) in kernel.arrays.iter().enumerate() {
@@ -32,15 +36,16 @@ pub(super) fn check(kernel: &Kernel) -> Result<()> {
     Ok(())
 }
 
-/// A bound on the size of every part of `index`, whose variables must each have at least the extent
-/// that they claim and no more than `extent` gives.
+/// A bound on the size of every part of `index`. No variable may claim less than its `extent`, since
+/// lowering simplifies by the claim.
 fn magnitude(index: &Index, extent: &impl Fn(Var) -> Option<usize>) -> Result<u128> {
     let mut sum = u128::from(index.constant.unsigned_abs());
     for (atom, scale) in &index.terms {
         let size = match atom {
             Atom::Var(var, claimed) => match extent(*var) {
-                Some(extent) if *claimed >= 0 => (extent as u128).max(*claimed as u128).max(1),
-                _ => bail!(Invalid, "an index uses {var:?}, which has no value there"),
+                Some(extent) if *claimed >= extent as i64 => (*claimed as u128).max(1),
+                Some(extent) => bail!(Invalid, "an index gives {var:?} {claimed} values, but it has {extent}"),
+                None => bail!(Invalid, "an index uses {var:?}, which has no value there"),
             },
             Atom::Div(inner, by) | Atom::Mod(inner, by) => {
                 ensure!(
@@ -108,25 +113,11 @@ fn result(kernel: &Kernel, array: &Array) -> Result<()> {
     Ok(())
 }
 
-/// Each element of the region must have a place of its own within the capacity.
 fn local(kernel: &Kernel, array: &Array) -> Result<()> {
     ensure!(array.strides.len() == array.ty.rank(), "its strides have the wrong rank");
     let sane = array.strides.iter().all(|stride| (0..=MAX_ELEMENTS as i64).contains(stride));
     ensure!(sane && array.capacity <= MAX_ELEMENTS, "its strides or its capacity are out of range");
-    let reach = |(axis, span): (usize, &Span)| {
-        let inside = array.ty.shape[axis] as i128 - i128::from(span.origin.bounds().0);
-        (i128::from(array.strides[axis]), inside.min(span.extent as i128))
-    };
-    let mut axes: Vec<(i128, i128)> = array.region.iter().enumerate().map(reach).collect();
-    axes.sort_unstable();
-    if axes.iter().all(|&(_, reach)| reach > 0) {
-        let mut used = 1;
-        for (stride, reach) in axes.into_iter().filter(|&(_, reach)| reach > 1) {
-            ensure!(stride >= used, "its strides put two elements in one place");
-            used += stride * (reach - 1);
-        }
-        ensure!(used <= array.capacity as i128, "its region needs {used} elements, but it has {}", array.capacity);
-    }
+    has_room(array, &extents_inside(array))?;
     if let Some(other) = array.reuses {
         let same = |other: &Array| (&other.strides, &other.region) == (&array.strides, &array.region);
         let fits = |other: &Array| other.role == Role::Local && other.ty.dtype.size() == array.ty.dtype.size();
@@ -138,19 +129,42 @@ fn local(kernel: &Kernel, array: &Array) -> Result<()> {
     Ok(())
 }
 
+/// The extents of a local's region, less what lies past the array's end for every item.
+fn extents_inside(array: &Array) -> Vec<usize> {
+    let inside = |(span, &size): (&Span, &usize)| (size as i64 - span.origin.bounds().0).clamp(0, span.extent as i64);
+    array.region.iter().zip(&array.ty.shape).map(inside).map(|extent| extent as usize).collect()
+}
+
+/// Each element of a box of `extents` must have a place of its own within a local's capacity.
+fn has_room(array: &Array, extents: &[usize]) -> Result<()> {
+    if extents.contains(&0) {
+        return Ok(());
+    }
+    let mut axes: Vec<(i64, usize)> = array.strides.iter().copied().zip(extents.iter().copied()).collect();
+    axes.sort_unstable();
+    let mut used = 1;
+    for (stride, extent) in axes.into_iter().filter(|&(_, extent)| extent > 1) {
+        ensure!(i128::from(stride) >= used, "its strides put two elements in one place");
+        used += i128::from(stride) * (extent as i128 - 1);
+    }
+    ensure!(used <= array.capacity as i128, "its region needs {used} elements, but it has {}", array.capacity);
+    Ok(())
+}
+
 /// `filled` says which arrays hold their values so far.
-fn stage(kernel: &Kernel, stage: &Stage, filled: &mut [bool]) -> Result<()> {
+fn stage(kernel: &Kernel, stage: &Stage, slack: usize, filled: &mut [bool]) -> Result<()> {
     let target = kernel.arrays.get(stage.target).filter(|target| !matches!(target.role, Role::Read(_)));
     let Some(target) = target.filter(|target| target.region.len() == target.ty.rank()) else {
         bail!(Invalid, "array {} cannot be its target", stage.target);
     };
     let sane = stage.folded.len() <= 2 * MAX_RANK && stage.folded.iter().all(|&extent| extent <= MAX_ELEMENTS);
     ensure!(sane, "its folded loops are beyond the limits");
-    let types = match nest::types(kernel, stage) {
-        Ok(types) => types,
-        Err(instr) => bail!(Invalid, "instruction {instr} is ill-typed"),
-    };
-    let loops = nest::loop_extents(kernel, stage);
+    let mut types = Vec::with_capacity(stage.body.len());
+    for (number, instr) in stage.body.iter().enumerate() {
+        let Some(dtype) = type_of(kernel, instr, &types) else { bail!(Invalid, "instruction {number} is ill-typed") };
+        types.push(dtype);
+    }
+    let loops = kernel.loop_extents(stage);
     ensure!(stage.lane.is_none_or(|lane| lane < loops.len()), "its lane is not one of its loops");
     let extent_before = |instr: usize, var| match var {
         Var::Item(_) => item_extent(kernel, var),
@@ -159,6 +173,8 @@ fn stage(kernel: &Kernel, stage: &Stage, filled: &mut [bool]) -> Result<()> {
             Some(Instr::Check { extent, .. }) => Some(*extent),
             _ => None,
         },
+        #[allow(unreachable_patterns)]
+        _ => None,
     };
     let coordinates = |instr: usize, array: &Array, at: &[Index]| -> Result<()> {
         ensure!(at.len() == array.ty.rank(), "{} coordinates address a {}", at.len(), array.ty);
@@ -189,19 +205,43 @@ fn stage(kernel: &Kernel, stage: &Stage, filled: &mut [bool]) -> Result<()> {
             _ => {}
         }
     }
-    let written = nest::written_at(kernel, stage);
-    coordinates(stage.body.len(), target, &written)?;
+    coordinates(stage.body.len(), target, &nest::written_at(kernel, stage))?;
     ensure!(work_fits(kernel, stage, &types), "its work does not fit its body, its loops or its target");
     ensure!(filled[stage.target] == nest::is_scatter(stage), "its target is written twice, or scattered into first");
+    bounds::check(kernel, stage, slack)?;
+    if let (&Work::Contract { columns, .. }, Some(lane), Role::Local) = (&stage.work, stage.lane, target.role) {
+        let mut extents = extents_inside(target);
+        extents[lane] = extents[lane].next_multiple_of(columns);
+        ensure!(target.strides[lane] == 1, "its register tile's columns are not adjacent in its target");
+        has_room(target, &extents).map_err(|error| error.at("its register tile stores whole vectors"))?;
+    }
     if let Some(reused) = target.reuses {
-        let place = nest::position(target, &written);
-        let mut reads = nest::loads(stage).filter(|&(_, array, _)| array == reused);
-        let in_step = reads.all(|(_, _, at)| nest::position(target, at) == place);
-        ensure!(filled[reused] && in_step, "it overwrites array {reused} while that is needed");
+        let mut safe = filled[reused];
+        for (_, at) in stage.loads().filter(|&(array, _)| array == reused) {
+            safe &= overwrite::reads_where_it_writes(kernel, stage, reused, at)?;
+        }
+        ensure!(safe, "it overwrites array {reused} while that is needed");
         filled[reused] = false;
     }
     filled[stage.target] = true;
     Ok(())
+}
+
+/// The type of `instr`, unless it is ill-typed or names an instruction that is not `earlier`.
+fn type_of(kernel: &Kernel, instr: &Instr, earlier: &[DType]) -> Option<DType> {
+    let of = |instr: usize| earlier.get(instr).copied();
+    let both = |a, b| of(a).filter(|&dtype| Some(dtype) == of(b));
+    match *instr {
+        Instr::Const(value) => Some(value.dtype()),
+        Instr::Index(_) => Some(DType::I64),
+        Instr::Inside { .. } => Some(DType::Bool),
+        Instr::Load { array, .. } => Some(kernel.arrays.get(array)?.ty.dtype),
+        Instr::Check { index, .. } => of(index).filter(|&dtype| dtype == DType::I64),
+        Instr::Unary(op, a) => op.result(of(a)?),
+        Instr::Binary(op, a, b) => op.result(both(a, b)?),
+        Instr::Select(condition, a, b) => both(a, b).filter(|_| of(condition) == Some(DType::Bool)),
+        Instr::Cast(to, a) => of(a).map(|_| to),
+    }
 }
 
 fn work_fits(kernel: &Kernel, stage: &Stage, types: &[DType]) -> bool {
@@ -216,7 +256,12 @@ fn work_fits(kernel: &Kernel, stage: &Stage, types: &[DType]) -> bool {
         Work::Reduce(_, value) => folded(value),
         Work::Contract { scalars, vectors, rows, columns } => {
             let numeric = target.ty.dtype != DType::Bool && of(scalars) == of(vectors) && folded(scalars);
-            numeric && is_load(scalars) && is_load(vectors) && rows > 0 && columns > 0
+            let sized = (1..=MAX_TILE_SIDE).contains(&rows) && (1..=MAX_TILE_SIDE).contains(&columns);
+            let broadcast = |lane: usize| {
+                let varies = stage.body[scalars].indices().iter().any(|index| index.uses(Var::Loop(lane as u32)));
+                lane < target.region.len() && !varies
+            };
+            numeric && sized && is_load(scalars) && is_load(vectors) && stage.lane.is_none_or(broadcast)
         }
         Work::ArgReduce { value, .. } => {
             of(value).is_some() && target.ty.dtype == DType::I64 && stage.folded.len() == 1
@@ -225,6 +270,6 @@ fn work_fits(kernel: &Kernel, stage: &Stage, types: &[DType]) -> bool {
             let whole = |span: &Span| span.origin == 0.into() && span.extent >= target.ty.shape[axis];
             folded(value) && stage.folded.is_empty() && target.region.get(axis).is_some_and(whole)
         }
-        Work::Scatter { value, .. } => stored(value) && nest::items(kernel) == 1,
+        Work::Scatter { value, .. } => stored(value) && kernel.item_count() == 1,
     }
 }

@@ -1,11 +1,10 @@
 //! Checking one launch against its kernel: its buffers, its locals, its overwrites and its patterns.
 
-use super::{has_type, known, named};
+use super::{has_type, known, named, overwrite};
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::ir::AliasForm;
-use crate::ir::index::Index;
-use crate::kernel::{Array, Instr, Kernel, Role, Work};
+use crate::kernel::{Array, Instr, Kernel, Role};
 use crate::plan::tiles::{Region, Tiling};
 use crate::plan::{Access, BufferId, Home, Launch, MemSpace, Plan, Site, nest};
 
@@ -13,7 +12,7 @@ pub(super) fn check(plan: &Plan, launch: &Launch) -> Result<()> {
     let Some(kernel) = plan.kernels.get(launch.kernel) else { bail!(Invalid, "there is no kernel {}", launch.kernel) };
     let Some(buffers) = launch.buffers(kernel) else { bail!(Invalid, "its kernel needs more buffers than it has") };
     ensure!(launch.locals.len() == nest::locals(kernel).count(), "it has more locals than its kernel");
-    ensure!((1..=nest::items(kernel).max(1)).contains(&launch.workers), "it has {} workers", launch.workers);
+    ensure!((1..=kernel.item_count().max(1)).contains(&launch.workers), "it has {} workers", launch.workers);
     for (array, &id) in kernel.arrays.iter().zip(&buffers) {
         let buffer = known(plan, id)?;
         let fits = match array.role {
@@ -32,10 +31,12 @@ pub(super) fn check(plan: &Plan, launch: &Launch) -> Result<()> {
         let (Some(donor), None) = (operands.next(), operands.next()) else {
             bail!(Invalid, "the donor of {} is not one of its operands", named(plan, id));
         };
-        let writer = kernel.stages.iter().position(|stage| stage.target == target).unwrap_or(0);
-        let safe = match alias.form {
-            AliasForm::InPlace => copy.replace(writer).is_none() && only_copies(kernel, writer, donor),
-            _ => reads_ahead_of_writes(kernel, writer, donor, &kernel.arrays[target]),
+        let safe = if alias.form == AliasForm::InPlace {
+            let is_first = copy.is_none();
+            copy = overwrite::needless_copy(kernel, donor, target)?;
+            is_first && copy.is_some()
+        } else {
+            overwrite::is_safe(kernel, donor, target)?
         };
         ensure!(safe, "it reads {} where {} may have overwritten it", named(plan, alias.donor), named(plan, id));
     }
@@ -55,46 +56,6 @@ fn local_fits(plan: &Plan, launch: &Launch, array: &Array, id: BufferId, reused:
     plan.placements[id.0].home == Home::Instances
         && (local.dtype, local.kind.elements) == (array.ty.dtype, array.capacity)
         && (0..launch.workers).all(instance_fits)
-}
-
-/// Whether a load at `at` has the position that the stage is writing.
-fn in_step(kernel: &Kernel, stage: usize, array: usize, at: &[Index]) -> bool {
-    let stage = &kernel.stages[stage];
-    let written = nest::position(&kernel.arrays[stage.target], &nest::written_at(kernel, stage));
-    nest::position(&kernel.arrays[array], at).plus(&written, -1).as_constant() == Some(0)
-}
-
-/// Each load of `array`, with its stage.
-fn loads_of(kernel: &Kernel, array: usize) -> impl Iterator<Item = (usize, &[Index])> {
-    kernel.stages.iter().enumerate().flat_map(move |(number, stage)| {
-        nest::loads(stage).filter(move |&(_, loaded, _)| loaded == array).map(move |(_, _, at)| (number, at))
-    })
-}
-
-/// Whether the one use of `donor` is a stage that copies it element for element.
-fn only_copies(kernel: &Kernel, copy: usize, donor: usize) -> bool {
-    let is_copy = kernel.stages.get(copy).is_some_and(|stage| match stage.work {
-        Work::Map(value) => matches!(stage.body[value], Instr::Load { array, .. } if array == donor),
-        _ => false,
-    });
-    is_copy && loads_of(kernel, donor).all(|(stage, at)| stage == copy && in_step(kernel, stage, donor, at))
-}
-
-/// Whether no element of `donor` can be read after any item has written that element of `result`.
-fn reads_ahead_of_writes(kernel: &Kernel, writer: usize, donor: usize, result: &Array) -> bool {
-    loads_of(kernel, donor).all(|(stage, at)| {
-        if stage >= writer {
-            let tiled = matches!(kernel.stages[stage].work, Work::Contract { .. });
-            return stage == writer && !tiled && in_step(kernel, stage, donor, at);
-        }
-        let (donor, shape) = (&kernel.arrays[donor], &result.ty.shape);
-        let at = if donor.ty.shape == *shape { at.to_vec() } else { nest::position(donor, at).unflatten(shape) };
-        let shared_out = at.iter().zip(&result.region).filter(|(_, span)| !span.origin.terms.is_empty());
-        shared_out.into_iter().all(|(index, span)| {
-            let (least, most) = index.clone().plus(&span.origin, -1).bounds();
-            0 <= least && most < span.extent as i64
-        })
-    })
 }
 
 /// Each load and store must have one pattern for each item, in the kernel's order.
@@ -136,7 +97,7 @@ fn partitions(kernel: &Kernel, group: &[Access]) -> bool {
     let volume = |access: &Access| access.items.iter().map(ExactSizeIterator::len).product::<usize>();
     group.iter().all(inside)
         && group.iter().enumerate().all(|(at, a)| group[..at].iter().all(|b| apart(a, b)))
-        && group.iter().map(volume).sum::<usize>() == nest::items(kernel)
+        && group.iter().map(volume).sum::<usize>() == kernel.item_count()
 }
 
 /// A pattern must stay in its buffer, and one that stores to `own` must name just the item's region.

@@ -1,24 +1,27 @@
 //! The plan verifier. It sees only the finished plan, and shares no decision with the planner.
 //!
 //! It assumes nothing, since a plan may come from a file: a plan that passes names only things that
-//! exist, so the engine and the emitter may index by its numbers. This file checks the tables.
+//! exist, so the engines and the emitters may index by its numbers. This file checks the tables.
 
-mod kernel;
+mod bounds;
+pub(super) mod kernel;
 mod launch;
 mod memory;
+mod overwrite;
+mod prover;
 mod schedule;
 
 use super::arena::ALIGNMENT;
-use super::{Buffer, BufferId, BufferRole, Home, MemSpace, Placement, Plan};
-use crate::Result;
+use super::{ARENA_SLACK, Buffer, BufferId, BufferRole, Home, MemSpace, Placement, Plan};
 use crate::error::ensure;
 use crate::ir::limits::MAX_ELEMENTS;
 use crate::ir::{AliasForm, TensorType};
+use crate::{Emitter, Result};
 
 impl Plan {
     /// Checks that the plan is well-formed and safe to run: live buffers never overlap, each alias
     /// has a sufficient guard, no input is overwritten unless donated, each tile of a result is
-    /// written once, and each pattern stays in bounds.
+    /// written once, and each load and each pattern stays in bounds.
     ///
     /// Every plan from the optimizer or from [`Plan::from_json`] has passed.
     pub fn verify(&self) -> Result<()> {
@@ -32,8 +35,11 @@ impl Plan {
 }
 
 pub(super) fn kernels(plan: &Plan) -> Result<()> {
-    let mut all = plan.kernels.iter().enumerate();
-    all.try_for_each(|(number, one)| kernel::check(one).map_err(|error| error.at(format_args!("kernel {number}"))))
+    let slack = if plan.target.emitter == Emitter::Futhark { ARENA_SLACK } else { 0 };
+    for (number, one) in plan.kernels.iter().enumerate() {
+        kernel::check(one, slack).map_err(|error| error.at(format_args!("kernel {number}")))?;
+    }
+    Ok(())
 }
 
 /// The buffer with this number, if there is one.

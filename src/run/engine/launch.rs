@@ -6,7 +6,7 @@ use super::confine::Fence;
 use super::memory::View;
 use super::stage::{Nest, Scratch};
 use crate::kernel::{Kernel, Role};
-use crate::plan::{BufferId, Launch, Plan, nest};
+use crate::plan::{BufferId, Launch, Plan};
 use crate::{Error, ErrorKind, Result};
 
 /// Below this many scalar operations, the workers take turns on one thread, since starting one takes longer.
@@ -22,11 +22,11 @@ pub(super) struct Prepared<'k> {
 impl<'k> Prepared<'k> {
     pub fn new(kernel: &'k Kernel) -> Self {
         let size = |stage: &crate::kernel::Stage| {
-            nest::loop_extents(kernel, stage).into_iter().fold(stage.body.len(), usize::saturating_mul)
+            kernel.loop_extents(stage).into_iter().fold(stage.body.len(), usize::saturating_mul)
         };
         let operations = kernel.stages.iter().map(size).fold(0, usize::saturating_add);
         let stages = kernel.stages.iter().map(|stage| Nest::new(kernel, stage)).collect();
-        Self { kernel, stages, operations: operations.saturating_mul(nest::items(kernel)) }
+        Self { kernel, stages, operations: operations.saturating_mul(kernel.item_count()) }
     }
 
     pub fn launch<'m>(&self, plan: &Plan, launch: &Launch, view: &dyn Fn(BufferId) -> View<'m>) -> Result<()> {
@@ -43,7 +43,7 @@ impl<'k> Prepared<'k> {
         // Each worker has one run of items and stops at its first error, so the error reported is the first.
         let work = |worker: usize| -> Result<()> {
             let share =
-                |worker: usize| (nest::items(kernel) as u128 * worker as u128 / launch.workers as u128) as usize;
+                |worker: usize| (kernel.item_count() as u128 * worker as u128 / launch.workers as u128) as usize;
             let (mut item, mut scratch) = (vec![0; kernel.grid.len()], Scratch::default());
             for mut number in share(worker)..share(worker + 1) {
                 for (at, &extent) in item.iter_mut().zip(&kernel.grid).rev() {

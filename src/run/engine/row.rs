@@ -38,11 +38,11 @@ pub(super) struct Body<'k> {
 
 impl<'k> Body<'k> {
     pub fn new(kernel: &'k Kernel, stage: &'k Stage, row: Option<usize>) -> Self {
-        let types = nest::types(kernel, stage).unwrap_or_default();
+        let types = kernel.dtypes(&stage.body);
         let mut body = Self { instrs: &stage.body, types, row, varies: Vec::new(), touches: Vec::new() };
         for instr in &stage.body {
-            let indexed = nest::indices(instr).iter().any(|index| index.any_var(&mut |var| body.moves(var)));
-            body.varies.push(indexed || nest::operands(instr).any(|operand| body.varies[operand]));
+            let indexed = instr.indices().iter().any(|index| index.any_var(&mut |var| body.moves(var)));
+            body.varies.push(indexed || instr.operands().into_iter().any(|operand| body.varies[operand]));
             let touch =
                 if let Instr::Load { array, at } = instr { Some(body.touch(kernel, *array, at.clone())) } else { None };
             body.touches.push(touch);
@@ -52,7 +52,7 @@ impl<'k> Body<'k> {
     }
 
     fn touch(&self, kernel: &'k Kernel, id: ArrayId, at: Vec<Index>) -> Touch<'k> {
-        let position = nest::position(&kernel.arrays[id], &at);
+        let position = kernel.arrays[id].address(&at);
         let indirect = position.any_var(&mut |var| matches!(var, Var::Data(_)) && self.moves(var));
         let step = self.row.map_or(Some(0), |row| position.stride(Var::Loop(row as u32))).filter(|_| !indirect);
         Touch { id, array: &kernel.arrays[id], at, position, step }

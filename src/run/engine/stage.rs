@@ -52,7 +52,7 @@ pub(super) struct Nest<'k> {
 
 impl<'k> Nest<'k> {
     pub fn new(kernel: &'k Kernel, stage: &'k Stage) -> Self {
-        let extents = nest::loop_extents(kernel, stage);
+        let extents = kernel.loop_extents(stage);
         let long = (0..extents.len()).filter(|&number| extents[number] > 1);
         // A scatter's writes must keep their order.
         let row = match stage.work {
