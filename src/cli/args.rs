@@ -47,7 +47,7 @@ pub struct LoadArgs {
     /// A folder of NAME.npy or input_N.pb; it binds dimensions, and inputs that decide a shape
     #[arg(long, value_name = "DIR")]
     pub inputs: Option<PathBuf>,
-    /// Let the program overwrite this input
+    /// Let the program overwrite this input, or all that match a pattern such as 'past_*'
     #[arg(long, value_name = "NAME")]
     pub donate: Vec<String>,
 }

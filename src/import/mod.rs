@@ -27,7 +27,7 @@ pub struct LoadOptions {
     pub dims: BTreeMap<String, usize>,
     /// Tensors that bind symbolic dimensions, and the values of just those inputs that decide a shape.
     pub inputs: Inputs,
-    /// The inputs that the program may overwrite.
+    /// The inputs that the program may overwrite, by name or by a pattern, as for [`Program::donate`].
     pub donations: Vec<String>,
 }
 

@@ -5,6 +5,8 @@
 
 use std::collections::BTreeMap;
 
+use wildmatch::WildMatch;
+
 use super::{Op, Tensor, TensorType};
 use crate::Result;
 use crate::error::{bail, ensure};
@@ -115,13 +117,19 @@ impl Program {
         self.outputs.iter().map(|(name, value)| (name.as_str(), &self.node(*value).ty))
     }
 
-    /// Lets the program overwrite the input called `name`.
+    /// Lets the program overwrite the input called `name`. Where no input has just that name, it is a
+    /// pattern such as `past_*`, in which `*` stands for any text and `?` for any one character.
     pub fn donate(&mut self, name: &str) -> Result<()> {
-        let Some(input) = self.inputs.iter_mut().find(|input| input.name == name) else {
+        let exact = self.inputs.iter().any(|input| input.name == name);
+        let pattern = WildMatch::new(name);
+        let chosen = |input: &Input| if exact { input.name == name } else { pattern.matches(&input.name) };
+        if !self.inputs.iter().any(chosen) {
             let names: Vec<&str> = self.inputs.iter().map(|input| input.name.as_str()).collect();
             bail!(Invalid, "cannot donate `{name}`: the inputs are {}", names.join(", "));
-        };
-        input.donated = true;
+        }
+        for input in &mut self.inputs {
+            input.donated |= chosen(input);
+        }
         Ok(())
     }
 

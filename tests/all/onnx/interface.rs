@@ -148,3 +148,19 @@ fn drawn_inputs_suit_their_uses() {
     assert!(drawn[2].iter().all(|&x| x > 0.0));
     assert_ne!(draw_inputs(&program, 7).unwrap(), draw_inputs(&program, 8).unwrap());
 }
+
+#[test]
+fn donations_are_names_or_patterns() {
+    let names = ["past_k", "past_v", "x", "x*"];
+    let model = graph(names.map(|name| value(name, FLOAT, "2")), [], &["x"]).at_opset(18);
+    let donated = |pattern: &str| {
+        let mut options = LoadOptions::default();
+        options.donations.push(pattern.into());
+        let program = load_onnx(model.0.clone(), &options)?;
+        Ok::<_, eggja::Error>(Vec::from_iter(program.inputs().iter().map(|input| input.donated)))
+    };
+    assert_eq!(donated("past_*").unwrap(), [true, true, false, false]);
+    assert_eq!(donated("*_v").unwrap(), [false, true, false, false]);
+    assert_eq!(donated("x*").unwrap(), [false, false, false, true]);
+    assert!(donated("present_*").unwrap_err().to_string().contains("cannot donate `present_*`"));
+}
