@@ -48,6 +48,6 @@ pub fn blame(place: impl Display, kind: ErrorKind, error: impl Display) -> Error
 
 /// `word` as a POSIX shell reads it back.
 pub fn shell_quote(word: &str) -> String {
-    let plain = !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-+./:=,@".contains(c));
-    if plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")) }
+    // Only a NUL cannot be quoted, and no argument or path holds one.
+    shlex::try_quote(word).map_or_else(|_| word.into(), String::from)
 }

@@ -1,12 +1,26 @@
 //! The experiments' results as CSV, as RFC 4180 has it but for the line ends.
 
+use csv::{QuoteStyle, WriterBuilder};
+
 use super::{Comparison, KernelTimes, Sweep};
 use crate::cost::{KernelFeatures, numbers};
 
-/// A cell that stays text: quoted, and with an apostrophe before what a spreadsheet would run as a formula.
+/// A cell that stays text: on one line, and with an apostrophe before what a spreadsheet would run as a formula.
 fn text(text: &str) -> String {
     let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-    format!("\"{guard}{}\"", text.replace(char::is_control, " ").replace('"', "\"\""))
+    format!("{guard}{}", text.replace(char::is_control, " "))
+}
+
+/// The `rows` under a `header` of plain names. Every cell but a number is quoted.
+fn table(header: &str, rows: Vec<Vec<String>>) -> String {
+    let mut bytes = format!("{header}\n").into_bytes();
+    let mut writer = WriterBuilder::new().quote_style(QuoteStyle::NonNumeric).flexible(true).from_writer(&mut bytes);
+    for row in rows {
+        // Writing to memory cannot fail.
+        let _ = writer.write_record(row);
+    }
+    drop(writer);
+    String::from_utf8_lossy(&bytes).into()
 }
 
 /// The features by name. They are found through serde, so a new one gets its column.
@@ -19,59 +33,62 @@ impl KernelTimes {
     /// One row for each kernel.
     pub fn to_csv(&self) -> String {
         let names: Vec<String> = features(&KernelFeatures::default()).into_iter().map(|(name, _)| name).collect();
-        let mut csv = format!("program,sources,{},predicted,measured_ns\n", names.join(","));
+        let mut rows = Vec::new();
         for kernel in &self.kernels {
-            let values: Vec<String> = features(&kernel.features).into_iter().map(|(_, value)| value).collect();
-            let (program, sources) = (text(&kernel.program), text(&kernel.sources));
-            csv += &format!("{program},{sources},{},{},{}\n", values.join(","), kernel.predicted, kernel.measured_ns);
+            let mut row = vec![text(&kernel.program), text(&kernel.sources)];
+            row.extend(features(&kernel.features).into_iter().map(|(_, value)| value));
+            row.extend([kernel.predicted.to_string(), kernel.measured_ns.to_string()]);
+            rows.push(row);
         }
-        csv
+        table(&format!("program,sources,{},predicted,measured_ns", names.join(",")), rows)
     }
 }
 
 impl Comparison {
     /// One row for each plan under each model.
     pub fn to_csv(&self) -> String {
-        let mut csv = String::from("program,plan,origin,kernels,peak_bytes,model,picked,predicted,measured_ns\n");
+        let mut rows = Vec::new();
         for program in &self.programs {
             for (number, plan) in program.plans.iter().enumerate() {
-                let own = format!(
-                    "{},{number},{},{},{}",
-                    text(&program.name),
-                    text(&plan.origin),
-                    plan.kernels,
-                    plan.peak_bytes
-                );
                 for ((model, score), predicted) in self.models.iter().zip(&program.scores).zip(&plan.predicted) {
-                    csv += &format!(
-                        "{own},{},{},{predicted},{}\n",
+                    rows.push(vec![
+                        text(&program.name),
+                        number.to_string(),
+                        text(&plan.origin),
+                        plan.kernels.to_string(),
+                        plan.peak_bytes.to_string(),
                         text(&model.name),
-                        score.pick == number,
-                        plan.measured_ns
-                    );
+                        (score.pick == number).to_string(),
+                        predicted.to_string(),
+                        plan.measured_ns.to_string(),
+                    ]);
                 }
             }
         }
-        csv
+        table("program,plan,origin,kernels,peak_bytes,model,picked,predicted,measured_ns", rows)
     }
 }
 
 impl Sweep {
     /// One row for each point.
     pub fn to_csv(&self) -> String {
-        let mut csv = String::from("parameter,from,to,kernels,items,cost,peak_bytes,pareto\n");
+        let mut rows = Vec::new();
         for super::SweepPoint { from, to, kernels, items, cost, peak_bytes, pareto } in &self.points {
-            csv += &format!("{},{from},{to},{kernels},{items},{cost},{peak_bytes},{pareto}\n", text(&self.parameter));
+            let cells: [&dyn ToString; 8] =
+                [&text(&self.parameter), from, to, kernels, items, cost, peak_bytes, pareto];
+            rows.push(cells.map(ToString::to_string).into());
         }
-        csv
+        table("parameter,from,to,kernels,items,cost,peak_bytes,pareto", rows)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn a_name_stays_one_cell_of_text() {
-        assert_eq!(super::text("a,\"b\"\nc"), r#""a,""b"" c""#);
-        assert_eq!(super::text(" =SUM(A1)"), "\"' =SUM(A1)\"");
+        let rows = vec![vec![text("a,\"b\"\nc"), text(" =SUM(A1)"), "-1.5".into()]];
+        assert_eq!(table("x,y,z", rows), "x,y,z\n\"a,\"\"b\"\" c\",\"' =SUM(A1)\",-1.5\n");
     }
 }

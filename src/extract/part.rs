@@ -33,7 +33,7 @@ impl Precision {
         let common_unit = |scale: f64| {
             let divisor = costs.iter().map(|cost| cost * scale).try_fold(0, |divisor, scaled| {
                 let whole = scaled < 1e12 && (scaled - scaled.round()).abs() <= scaled * 1e-14;
-                whole.then(|| gcd(divisor, scaled.round() as u64))
+                whole.then(|| num_integer::gcd(divisor, scaled.round() as u64))
             });
             Some(divisor? as f64 / scale)
         };
@@ -44,13 +44,6 @@ impl Precision {
     pub fn proof_of(self, cost: f64) -> f64 {
         (cost * (1.0 + TOLERANCE) - self.unit).min(cost * (1.0 - TOLERANCE))
     }
-}
-
-fn gcd(mut a: u64, mut b: u64) -> u64 {
-    while b != 0 {
-        (a, b) = (b, a % b);
-    }
-    a
 }
 
 pub struct Part {

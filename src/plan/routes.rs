@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use num_integer::gcd;
 use rustc_hash::FxHashMap;
 
 use super::cover::{Cover, Frame};
@@ -68,10 +69,6 @@ pub(super) fn add_patterns(plan: &mut Plan) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn gcd(a: usize, b: usize) -> usize {
-    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 fn touches(kernel: &Kernel) -> Vec<Touch> {

@@ -241,5 +241,7 @@ fn the_formats_of_version_1_still_read_and_names_stay_text() {
     assert_eq!(value(&Comparison::new(&[named("roofline")], comparison.programs.clone()).to_json()), value(compared));
     assert_eq!(value(&sweep.to_json()), value(swept));
     assert!(!comparison.to_html().contains("<b>") && sweep.to_html().contains("Pareto front"));
-    assert!(comparison.to_csv().ends_with("\"<b>,\"\"a\"\".eggja\",1,\"eager\",3,8192,\"roofline\",false,1800,1000\n"));
+    assert!(
+        comparison.to_csv().ends_with("\"<b>,\"\"a\"\".eggja\",1,\"eager\",3,8192,\"roofline\",\"false\",1800,1000\n")
+    );
 }

@@ -175,7 +175,7 @@ fn hostile_names_stay_text() {
         format!("(input {name} f32 [512 512]) (let {name} (exp {name})) (output {name} (softmax (pin {name})))");
     let explanation = explain(&source, Strategy::Saturate, None);
     let page = explanation.to_html("<img src=x>");
-    assert!(page.contains("&lt;script&gt;alert(1)&lt;/script&gt;&quot; onload=&#39;x&#39; &amp;lt;"));
+    assert!(page.contains("&lt;script&gt;alert(1)&lt;/script&gt;&quot; onload=&#x27;x&#x27; &amp;lt;"));
     for forbidden in ["<script", "<img", "onload='", "\u{1b}", "http:", "https:", "url("] {
         assert!(!page.contains(forbidden), "{forbidden}");
     }

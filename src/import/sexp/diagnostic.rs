@@ -1,6 +1,6 @@
 //! Errors that point into a text: `file:line:column`, the line itself, and a suggestion.
 
-use std::fmt::Write;
+use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 
 use super::{Form, Span};
 use crate::{Error, ErrorKind, Result};
@@ -66,9 +66,7 @@ impl Source<'_> {
 
     /// `file:line:column`, counting lines and characters from 1.
     pub fn place(&self, span: Span) -> String {
-        let before = &self.text[..span.start];
-        let line = 1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count();
-        format!("{}:{line}:{}", self.name, 1 + self.line_before(span).chars().count())
+        format!("{}:{}:{}", self.name, self.line_number(span), 1 + self.line_before(span).chars().count())
     }
 
     /// One error that shows all the diagnostics, in the order of the text.
@@ -82,23 +80,27 @@ impl Source<'_> {
         Error::new(diagnostics.first().map_or(ErrorKind::Invalid, |first| first.kind), shown.join("\n"))
     }
 
+    fn line_number(&self, span: Span) -> usize {
+        let before = &self.text[..span.start];
+        1 + before.matches(['\n', '\r']).count() - before.matches("\r\n").count()
+    }
+
     fn line_before(&self, span: Span) -> &str {
         self.text[..span.start].rsplit(['\n', '\r']).next().unwrap_or_default().trim_start_matches('\u{feff}')
     }
 
     fn render(&self, Diagnostic { span, message, help, .. }: &Diagnostic) -> String {
-        // A tab would misplace the marker, and other control characters would reach the terminal.
-        let visible = |c: char| if c.is_control() { ' ' } else { c };
-        let before: Vec<char> = self.line_before(*span).chars().rev().take(CONTEXT).map(visible).collect();
+        // A line of weights may be megabytes long, so the renderer gets only the part around the error.
+        let before = self.line_before(*span);
+        let before = &before[before.char_indices().nth_back(CONTEXT).map_or(0, |(at, _)| at)..];
         let after = self.text[span.start..].chars().take_while(|c| !matches!(c, '\n' | '\r')).take(CONTEXT);
-        let marked = after.clone().zip(self.text[span.start..span.end].chars()).count().max(1);
-        let line: String = before.iter().rev().copied().chain(after.map(visible)).collect();
-        let marker = " ".repeat(before.len()) + &"^".repeat(marked);
-        let mut text = format!("{}: {message}\n  | {}\n  | {marker}", self.place(*span), line.trim_end());
-        if let Some(help) = help {
-            let _ = write!(text, "\n  help: {help}");
-        }
-        text
+        let line: String = before.chars().chain(after).collect();
+        let marked = before.len()..line.len().min(before.len() + span.end - span.start);
+        let snippet =
+            Snippet::source(&line).line_start(self.line_number(*span)).annotation(AnnotationKind::Primary.span(marked));
+        let help = help.iter().map(|help| Level::HELP.message(help));
+        let shown = Renderer::plain().render(&[Group::with_level(Level::ERROR).element(snippet).elements(help)]);
+        format!("{}: {message}\n{shown}", self.place(*span))
     }
 }
 
@@ -108,11 +110,11 @@ mod tests {
 
     #[test]
     fn errors_come_in_order_with_their_lines() {
-        let source = Source { name: "a.rules", text: "\u{feff}é b\r\n\tmull\r\n" };
+        let source = Source { name: "a.rules", text: "\u{feff}名 b\r\n\tmull\r\n" };
         let forms = source.read().unwrap();
         let errors = [forms[2].error("unknown").suggest("mull", ["add", "mul"]), forms[1].error("first")];
-        let expected = "a.rules:1:3: first\n  | é b\n  |   ^\n\
-                        a.rules:2:2: unknown\n  |  mull\n  |  ^^^^\n  help: did you mean `mul`?";
+        let expected = "a.rules:1:3: first\n  |\n1 | 名 b\n  |    ^\n\
+                        a.rules:2:2: unknown\n  |\n2 |     mull\n  |     ^^^^\n  |\n  = help: did you mean `mul`?";
         assert_eq!(source.error(errors).to_string(), expected);
     }
 

@@ -38,18 +38,7 @@ impl ToMarkup for Markup {
 
 impl ToMarkup for str {
     fn to_markup(&self) -> Markup {
-        let mut escaped = String::with_capacity(self.len());
-        for character in crate::report::text::printable(self).chars() {
-            match character {
-                '&' => escaped += "&amp;",
-                '<' => escaped += "&lt;",
-                '>' => escaped += "&gt;",
-                '"' => escaped += "&quot;",
-                '\'' => escaped += "&#39;",
-                other => escaped.push(other),
-            }
-        }
-        Markup(escaped)
+        Markup(html_escape::encode_quoted_attribute(&crate::report::text::printable(self)).into())
     }
 }
 

@@ -88,7 +88,7 @@ mod tests {
         page.section(hostile).section(hostile).paragraph(hostile).headlines(&[(hostile, hostile.into())]);
         let html = page.push(table).push(plot).finish();
         assert!(!html.contains("<script"));
-        assert_eq!(html.matches("script&gt;").count(), html.matches("&quot;&#39;&gt;&lt;script&gt;&amp;").count());
+        assert_eq!(html.matches("script&gt;").count(), html.matches("&quot;&#x27;&gt;&lt;script&gt;&amp;").count());
     }
 
     #[test]
