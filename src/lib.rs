@@ -33,6 +33,8 @@ mod futhark;
 pub mod import;
 mod ir;
 mod kernel;
+mod loops;
+mod native;
 mod options;
 mod pipeline;
 pub mod plan;

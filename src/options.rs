@@ -10,7 +10,7 @@ use crate::error::ensure;
 use crate::extract::Budget;
 use crate::futhark::FutharkExtConfig;
 use crate::ir::named_enum;
-use crate::kernel::{Backend, Emitter, Machine, Target};
+use crate::kernel::{Backend, Emitter, Profile, Target};
 use crate::rules::{FloatTier, RuleSet};
 use crate::saturate::{Realize, SaturationBudget};
 use crate::select::Strategy;
@@ -142,13 +142,13 @@ impl Options {
         Ok(target)
     }
 
-    pub(crate) fn machine(&self) -> Result<Machine> {
-        Ok(Machine { target: self.target()?, vectorize_threshold: self.futhark.vectorize_threshold })
+    pub(crate) fn profile(&self) -> Result<Profile> {
+        Ok(Profile { vectorize_threshold: self.futhark.vectorize_threshold, ..Profile::new(&self.target()?) })
     }
 
     /// The stock model for the back end.
     pub(crate) fn roofline(&self) -> Result<Roofline> {
-        Ok(if self.futhark.backend()?.is_gpu() { Roofline::gpu() } else { Roofline::default() })
+        Ok(Roofline::stock(&self.target()?))
     }
 
     pub(crate) fn model(&self) -> Result<Arc<dyn CostModel>> {

@@ -169,7 +169,7 @@ fn forced_cost(saturated: &mut Saturated, loser: &Loser, options: &Options) -> R
     if !can_be_written(&space) {
         return Ok(None);
     }
-    let forced = Prepared::new(&saturated.function.regions[loser.region], space)?;
+    let forced = Prepared::new(&saturated.function.regions[loser.region], space, options.profile()?.search)?;
     let free = std::mem::replace(&mut saturated.regions[loser.region], forced);
     let cost = saturated.cost(options);
     saturated.regions[loser.region] = free;

@@ -2,12 +2,10 @@
 
 use serde::Serialize;
 
-use crate::kernel::nest::Nest;
-use crate::kernel::registers::Tiles;
-use crate::kernel::{Array, Backend, GPU_THREADS, Kernel, Machine, Role, Stage};
-
-/// Scalar operations to start a work item.
-const ITEM_SETUP: f64 = 300.0;
+use super::arithmetic::Arithmetic;
+use super::traffic::Movement;
+use crate::kernel::{Array, Instr, Kernel, Profile, Role, Stage, Work};
+use crate::loops::{Delivery, Destination, FoldForm, Loops, Pass, Spread, Stmt, lower};
 
 /// What a kernel does, summed over its work items. A ragged item counts as a whole one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -40,65 +38,105 @@ pub struct KernelFeatures {
 }
 
 impl KernelFeatures {
-    pub(crate) fn of(kernel: &Kernel, machine: &Machine) -> Self {
-        Self::count(kernel, machine, false)
+    /// The features of `kernel` when its results have memory of their own.
+    pub(crate) fn of(kernel: &Kernel, profile: &Profile) -> Self {
+        Self::written_to(kernel, &vec![Destination::Fresh; kernel.results().count()], profile)
     }
 
-    /// The features of the same kernel when a result takes an operand's memory.
-    pub(crate) fn in_place(mut self, kernel: &Kernel, machine: &Machine) -> Self {
-        if kernel.has_scatter() || kernel.is_elementwise() {
-            return Self::count(kernel, machine, true);
+    /// Its features when each result that can takes an operand's memory, if any can.
+    pub(crate) fn in_place(kernel: &Kernel, profile: &Profile) -> Option<Self> {
+        let mut destinations: Vec<Destination> = Vec::new();
+        for (_, result) in kernel.results() {
+            let is_free = |operand: &usize| destinations.iter().all(|taken| taken.donor() != Some(*operand));
+            let donor = donors(kernel, result).find(is_free);
+            destinations.push(match donor {
+                Some(operand) if kernel.has_scatter() => Destination::InPlace(operand),
+                Some(operand) => Destination::Over(operand),
+                None => Destination::Fresh,
+            });
         }
-        self.count_copy_back(kernel, machine);
-        self
+        let any = destinations.iter().any(|destination| destination.donor().is_some());
+        any.then(|| Self::written_to(kernel, &destinations, profile))
     }
 
-    fn count(kernel: &Kernel, machine: &Machine, in_place: bool) -> Self {
-        let (items, gpu) = (kernel.item_count(), machine.target.backend.is_gpu());
-        let stages: Vec<&Stage> = kernel.stages_to_run(in_place && kernel.has_scatter()).collect();
-        let workers = if gpu { GPU_THREADS } else { machine.target.threads.max(1) };
+    fn written_to(kernel: &Kernel, destinations: &[Destination], profile: &Profile) -> Self {
+        let in_place = destinations.iter().any(|destination| matches!(destination, Destination::InPlace(_)));
+        let stages: Vec<&Stage> = kernel.stages_to_run(in_place).collect();
+        Self::count(kernel, &stages, &lower(kernel, destinations, profile), profile)
+    }
+
+    /// Counts `loops`, which run these `stages` of `kernel`. The kernel gives only what no code form changes:
+    /// the arithmetic that is needed, and the elements that an item touches.
+    pub(super) fn count(kernel: &Kernel, stages: &[&Stage], loops: &Loops, profile: &Profile) -> Self {
         let locals = kernel.arrays.iter().filter(|array| array.role == Role::Local && array.reuses.is_none());
-        // Each stage is then one pass over flat memory, whatever the tiles.
-        let is_map = stages.len() == 1 && (items > 1 || machine.target.backend == Backend::C);
-        let flat = !gpu && (is_map || in_place) && kernel.is_elementwise();
+        let items = kernel.item_count() as f64;
         let mut features = Self {
-            items: items as f64,
-            parallelism: if flat && items > 1 { workers as f64 } else { items as f64 / items.div_ceil(workers) as f64 },
-            forks: f64::from(items > 1 && workers > 1) * if flat { stages.len() as f64 } else { 1.0 },
+            items,
+            parallelism: loops.passes.iter().map(|pass| parallelism(pass, profile)).fold(1.0, f64::max),
+            forks: if profile.workers > 1 { loops.passes.iter().map(forks).sum() } else { 0.0 },
             stages: stages.len() as f64,
-            scalar_ops: if gpu || flat { 0.0 } else { ITEM_SETUP },
+            flops: items * stages.iter().map(|stage| flops(kernel, stage)).sum::<f64>(),
             local_bytes: locals.map(|array| (array.capacity * array.ty.dtype.size()) as f64).sum(),
             ..Self::default()
         };
-        let (mut rest, mut unstored) = (&stages[..], Vec::new());
-        while let Some((&stage, later)) = rest.split_first() {
-            rest = later;
-            match Tiles::new(kernel, stage, later, Array::address, |a, b| kernel.home(a) != kernel.home(b)) {
-                Some(tiles) => {
-                    features.count_tiles(kernel, stage, &tiles, machine);
-                    if tiles.target != stage.target {
-                        unstored.push(stage.target);
-                        features.count_flops(kernel, later[0]);
-                        rest = &later[1..];
-                    }
-                }
-                None => features.count_nest(kernel, stage, &Nest::new(kernel, stage, Array::address), machine),
-            }
-            features.count_flops(kernel, stage);
+        for pass in &loops.passes {
+            Arithmetic { features: &mut features, loops, profile }.pass(pass);
         }
-        for count in [&mut features.flops, &mut features.tile_ops, &mut features.vector_ops, &mut features.scalar_ops] {
-            *count *= items as f64;
-        }
-        if gpu {
-            // Futhark spreads a thread's longer folds over threads too.
-            let spread = stages.iter().filter(|stage| !kernel.folds_in_one_thread(stage));
-            let widest = spread.map(|stage| kernel.loop_extents(stage).iter().product::<usize>()).max().unwrap_or(1);
-            features.parallelism = (items as f64 * widest as f64).clamp(1.0, workers as f64);
-        }
-        match flat {
-            true => features.count_streams(kernel, machine, in_place),
-            false => features.count_traffic(kernel, &stages, &unstored, machine, items.min(workers) as f64),
-        }
+        Movement { features: &mut features, kernel, stages, loops, profile }.count();
         features
+    }
+}
+
+/// The operands whose memory `result` might take, likeliest first: those that the stage which writes it reads.
+fn donors<'a>(kernel: &'a Kernel, result: &'a Array) -> impl Iterator<Item = usize> + 'a {
+    let is_writer = move |stage: &&Stage| kernel.arrays[stage.target].role == result.role;
+    let loads = kernel.stages.iter().filter(is_writer).chain(&kernel.stages).flat_map(Stage::loads);
+    loads.filter_map(move |(array, _)| match &kernel.arrays[array] {
+        Array { role: Role::Read(operand), ty, .. } => {
+            ((ty.dtype, ty.elements()) == (result.ty.dtype, result.ty.elements())).then_some(*operand)
+        }
+        _ => None,
+    })
+}
+
+/// The operations on elements that one item needs for `stage`.
+fn flops(kernel: &Kernel, stage: &Stage) -> f64 {
+    let is_arithmetic = |instr: &&Instr| matches!(instr, Instr::Unary(..) | Instr::Binary(..) | Instr::Select(..));
+    let combining = match stage.work {
+        Work::Map(_) => 0,
+        Work::Contract { .. } => 2,
+        _ => 1,
+    };
+    let points: f64 = kernel.loop_extents(stage).iter().map(|&extent| extent as f64).product();
+    points * (stage.body.iter().filter(is_arithmetic).count() + combining) as f64
+}
+
+/// How many times faster the workers finish `pass` than one would.
+fn parallelism(pass: &Pass, profile: &Profile) -> f64 {
+    let (items, workers) = (pass.items(), profile.workers);
+    match pass.spread {
+        Spread::Serial => 1.0,
+        Spread::Elements => workers as f64,
+        Spread::Shared | Spread::Tiles { .. } => items as f64 / items.div_ceil(workers) as f64,
+        Spread::Threads | Spread::Scatter { .. } => {
+            let threads = |stmt: &Stmt| match stmt {
+                Stmt::Fold(fold) if fold.form == FoldForm::Spread => {
+                    fold.parts.iter().flat_map(|part| &part.steps).map(|step| step.extent as f64).product()
+                }
+                Stmt::Extreme(extreme) => extreme.steps.extent as f64,
+                _ => 1.0,
+            };
+            (items as f64 * pass.body.iter().map(threads).fold(1.0, f64::max)).min(workers as f64)
+        }
+    }
+}
+
+/// How often `pass` starts the workers and waits for them.
+fn forks(pass: &Pass) -> f64 {
+    match pass.spread {
+        Spread::Serial => 0.0,
+        Spread::Tiles { delivery: Delivery::Reordered { parallel: true }, .. } => 2.0,
+        Spread::Tiles { delivery: Delivery::Waves { items, .. }, .. } => pass.items().div_ceil(items) as f64,
+        _ => 1.0,
     }
 }

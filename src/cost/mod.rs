@@ -25,6 +25,8 @@ mod counting;
 mod features;
 mod file;
 mod roofline;
+#[cfg(test)]
+mod tests;
 mod traffic;
 
 pub use counting::{Kernels, Traffic};
@@ -35,7 +37,7 @@ pub use roofline::Roofline;
 
 use crate::Result;
 use crate::error::bail;
-use crate::kernel::{Kernel, Machine, Target};
+use crate::kernel::{Kernel, Profile, Target};
 
 /// A candidate kernel, as a cost model sees it.
 #[derive(Clone, Copy, Debug)]
@@ -102,19 +104,22 @@ pub(crate) fn checked_cost(
 }
 
 /// The model's cost for `kernel`, and its cost with a result in an operand's memory.
-pub(crate) fn both_costs(model: &dyn CostModel, kernel: &Kernel, machine: &Machine) -> Result<(f64, f64)> {
-    let features = KernelFeatures::of(kernel, machine);
-    let cost = checked_cost(model, kernel, &features, &machine.target)?;
-    Ok((cost, checked_cost(model, kernel, &features.in_place(kernel, machine), &machine.target)?))
+pub(crate) fn both_costs(model: &dyn CostModel, kernel: &Kernel, profile: &Profile) -> Result<(f64, f64)> {
+    let features = KernelFeatures::of(kernel, profile);
+    let cost = checked_cost(model, kernel, &features, &profile.target)?;
+    Ok((
+        cost,
+        checked_cost(model, kernel, &KernelFeatures::in_place(kernel, profile).unwrap_or(features), &profile.target)?,
+    ))
 }
 
 /// Calls [`CostModel::prepare`].
 pub(crate) fn prepare<'a>(
     model: &dyn CostModel,
     kernels: impl IntoIterator<Item = &'a Kernel>,
-    machine: &Machine,
+    profile: &Profile,
 ) -> Result<()> {
-    let counted: Vec<_> = kernels.into_iter().map(|kernel| (kernel, KernelFeatures::of(kernel, machine))).collect();
-    let infos = counted.iter().map(|(kernel, features)| KernelInfo { kernel, features, target: &machine.target });
+    let counted: Vec<_> = kernels.into_iter().map(|kernel| (kernel, KernelFeatures::of(kernel, profile))).collect();
+    let infos = counted.iter().map(|(kernel, features)| KernelInfo { kernel, features, target: &profile.target });
     model.prepare(&infos.collect::<Vec<_>>())
 }

@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{CostModel, KernelInfo};
+use crate::kernel::{Emitter, Target};
 
 /// The roofline model. Every rate is in nanoseconds per unit of a
 /// [`KernelFeatures`](super::KernelFeatures) field, on one worker.
@@ -30,6 +31,29 @@ pub struct Roofline {
 }
 
 impl Roofline {
+    /// The model that is used for `target` unless another is given.
+    pub(crate) fn stock(target: &Target) -> Self {
+        match target.emitter {
+            Emitter::Native => Self::native(),
+            Emitter::Futhark if target.backend.is_gpu() => Self::gpu(),
+            Emitter::Futhark => Self::default(),
+        }
+    }
+
+    /// A core under the native engine, whose workers are awake and whose locals lie ready in the arena.
+    pub fn native() -> Self {
+        Self {
+            launch: 40.0,
+            fork: 900.0,
+            tile_op: 0.02,
+            vector_op: 0.018,
+            scalar_op: 0.1,
+            byte: [0.008, 0.015, 0.06],
+            local_byte: 0.0,
+            overlap: 0.5,
+        }
+    }
+
     /// A typical data-centre GPU, from its data sheet; not calibrated.
     pub fn gpu() -> Self {
         Self {

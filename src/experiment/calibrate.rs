@@ -91,11 +91,11 @@ impl Bench {
 fn choose(options: &Options, model: &Roofline) -> Result<Vec<Probe>> {
     let Options { futhark, threads, vector_bytes, cancel, .. } = options.clone();
     let options = Options { futhark, threads, vector_bytes, cancel, ..Options::default() };
-    let (machine, mut chosen) = (options.machine()?, Vec::new());
+    let (profile, mut chosen) = (options.profile()?, Vec::new());
     for probe in probes() {
         let (name, program) = probe?;
         let saturated = Saturated::new(&program, &options)?;
-        for mut tilings in Menu::new(&saturated, &options, &machine, model)?.tilings()? {
+        for mut tilings in Menu::new(&saturated, &options, &profile, model)?.tilings()? {
             let least = tilings.first().map_or(1.0, |tiling| tiling.1);
             for (turn, slowdown) in SLOWDOWNS.into_iter().enumerate() {
                 let distance = |number: &usize| (tilings[*number].1 / least / slowdown).ln().abs();
@@ -103,7 +103,7 @@ fn choose(options: &Options, model: &Roofline) -> Result<Vec<Probe>> {
                     break;
                 };
                 let kernel = tilings.remove(nearest).0;
-                chosen.push((turn, Probe { name, features: KernelFeatures::of(&kernel, &machine), kernel }));
+                chosen.push((turn, Probe { name, features: KernelFeatures::of(&kernel, &profile), kernel }));
             }
         }
     }

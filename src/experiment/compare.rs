@@ -8,7 +8,7 @@ use super::Bench;
 use super::statistics::{mean, spearman};
 use crate::cost::{self, CostModel};
 use crate::error::{bail, ensure};
-use crate::kernel::Machine;
+use crate::kernel::Profile;
 use crate::plan::{Launch, Plan};
 use crate::{AliasForm, Options, Program, Result, Tensor, mismatch};
 
@@ -116,9 +116,9 @@ impl Bench {
     ) -> Result<ProgramTimes> {
         ensure!(!models.is_empty(), "there is no cost model to compare");
         crate::Input::check_all(program.inputs(), inputs)?;
-        let (sampled, machine) = (self.sample(program, models, options)?, options.machine()?);
+        let (sampled, profile) = (self.sample(program, models, options)?, options.profile()?);
         let plans: Vec<&Plan> = sampled.iter().map(|each| each.optimized.plan()).collect();
-        let predicted = models.iter().map(|model| predict(&plans, &**model, &machine)).collect::<Result<Vec<_>>>()?;
+        let predicted = models.iter().map(|model| predict(&plans, &**model, &profile)).collect::<Result<Vec<_>>>()?;
         let built = self.build(&Vec::from_iter(sampled.iter().map(|each| each.optimized.futhark())), options)?;
 
         let mut wanted =
@@ -162,12 +162,12 @@ impl Bench {
 }
 
 /// What each plan costs under `model`, whichever model it was made under.
-pub(super) fn predict(plans: &[&Plan], model: &dyn CostModel, machine: &Machine) -> Result<Vec<f64>> {
+pub(super) fn predict(plans: &[&Plan], model: &dyn CostModel, profile: &Profile) -> Result<Vec<f64>> {
     if model.screen().is_some() {
-        cost::prepare(model, plans.iter().flat_map(|plan| &plan.kernels).map(Arc::as_ref), machine)?;
+        cost::prepare(model, plans.iter().flat_map(|plan| &plan.kernels).map(Arc::as_ref), profile)?;
     }
     let total = |plan: &&Plan| {
-        let costs = plan.kernels.iter().map(|kernel| cost::both_costs(model, kernel, machine));
+        let costs = plan.kernels.iter().map(|kernel| cost::both_costs(model, kernel, profile));
         let costs = costs.collect::<Result<Vec<_>>>()?;
         let one = |launch: &Launch| {
             let mut aliases = launch.writes.iter().filter_map(|&result| plan.alias(result));
@@ -194,7 +194,7 @@ mod tests {
         for &strategy in crate::Strategy::ALL {
             options.strategy = strategy;
             let optimized = crate::optimize(&program, &options).unwrap();
-            let again = predict(&[optimized.plan()], &*options.model().unwrap(), &options.machine().unwrap()).unwrap();
+            let again = predict(&[optimized.plan()], &*options.model().unwrap(), &options.profile().unwrap()).unwrap();
             assert!((again[0] / optimized.plan().cost() - 1.0).abs() < 1e-9, "{strategy}");
         }
     }

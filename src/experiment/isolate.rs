@@ -133,7 +133,7 @@ impl Bench {
     /// Times, each on its own, the distinct kernels of the plans that [`compare`](Self::compare) would
     /// build for `program`, which is called `name`. The model is that of `options`.
     pub fn time_kernels(&self, name: &str, program: &Program, options: &Options) -> Result<KernelTimes> {
-        let (model, machine) = (options.model()?, options.machine()?);
+        let (model, profile) = (options.model()?, options.profile()?);
         let mut kernels = IndexMap::new();
         for sampled in self.sample(program, std::slice::from_ref(&model), options)? {
             let plan = sampled.optimized.plan();
@@ -148,8 +148,8 @@ impl Bench {
         let mut timed = KernelTimes::default();
         for ((kernel, sources), time) in kernels.into_iter().zip(times) {
             let Some(measured_ns) = time else { continue };
-            let features = KernelFeatures::of(&kernel, &machine);
-            let predicted = checked_cost(model, &kernel, &features, &machine.target)?;
+            let features = KernelFeatures::of(&kernel, &profile);
+            let predicted = checked_cost(model, &kernel, &features, &profile.target)?;
             timed.kernels.push(KernelTime { program: name.into(), sources, features, predicted, measured_ns });
         }
         Ok(timed)

@@ -79,7 +79,7 @@ impl Bench {
         options: &Options,
     ) -> Result<Vec<Sampled>> {
         self.step(options, "choosing plans")?;
-        let (saturated, machine) = (Saturated::new(program, options)?, options.machine()?);
+        let (saturated, profile) = (Saturated::new(program, options)?, options.profile()?);
         let under = |model: &Arc<dyn CostModel>| Options { cost: Some(model.clone()), ..options.clone() };
         let (mut plans, mut picks) = (Plans::default(), Vec::new());
         for model in models {
@@ -93,7 +93,7 @@ impl Bench {
                 _ => {}
             }
         }
-        let mut menu = Menu::new(&saturated, &first, &machine, models[0].screen().unwrap_or(&*models[0]))?;
+        let mut menu = Menu::new(&saturated, &first, &profile, models[0].screen().unwrap_or(&*models[0]))?;
         let room = self.plans.min(plans.attempts.len() + RUNNERS_UP);
         for attempt in menu.runners(1 + 3 * RUNNERS_UP)? {
             if plans.attempts.len() < room && !plans.has_form(&form(&attempt)) {

@@ -100,7 +100,7 @@ impl Sweep {
         parameter: &str,
         mut trials: Vec<(f64, Option<Attempt>)>,
     ) -> Result<Self> {
-        let (model, machine) = (options.model()?, options.machine()?);
+        let (model, profile) = (options.model()?, options.profile()?);
         trials.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (mut points, mut infeasible, mut last) = (Vec::<SweepPoint>::new(), None, None);
         for (value, attempt) in trials {
@@ -116,13 +116,13 @@ impl Sweep {
             last = identity;
             // The limit decides how hard planning tries to share memory.
             let own = if parameter == Self::MEMORY_LIMIT { limited(options, value as usize) } else { options.clone() };
-            let plan = saturated.draft(&attempt, &machine, &own)?.finish()?;
+            let plan = saturated.draft(&attempt, &profile, &own)?.finish()?;
             points.push(SweepPoint {
                 from: value,
                 to: value,
                 kernels: plan.kernels(),
                 items: plan.launches().map(|launch| plan.kernels[launch.kernel].item_count()).sum(),
-                cost: predict(&[&plan], &*model, &machine)?[0],
+                cost: predict(&[&plan], &*model, &profile)?[0],
                 peak_bytes: plan.peak_bytes(),
                 pareto: false,
             });

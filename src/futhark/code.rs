@@ -3,12 +3,6 @@
 use std::fmt::Write;
 
 use crate::ir::index::{Atom, Index, Var};
-use crate::kernel::contract::COLUMN;
-use crate::kernel::nest::REPEAT;
-use crate::kernel::registers::{PANEL, ROW};
-
-/// The row-major number of a work item; no grid has this many axes.
-pub(super) const ITEM: Var = Var::Item(u32::MAX);
 
 /// Lines of Futhark. Indentation is for people; Futhark ignores it.
 #[derive(Debug, Default)]
@@ -43,6 +37,20 @@ impl Code {
         self.text.push_str(closing);
         self.text.push('\n');
     }
+
+    /// Puts `_` before each of `names` that is bound after `start` and never used, which Futhark would warn of.
+    pub fn mark_unused(&mut self, start: usize, names: impl IntoIterator<Item = impl ToString>) {
+        let is_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+        for name in names.into_iter().map(|name| name.to_string()) {
+            let text = &self.text[start..];
+            let stands_alone =
+                |&at: &usize| !text[..at].ends_with(is_word) && !text[at + name.len()..].starts_with(is_word);
+            let mut places = text.match_indices(&name).map(|(at, _)| at).filter(stands_alone);
+            if let (Some(only), None) = (places.next(), places.next()) {
+                self.text.insert(start + only, '_');
+            }
+        }
+    }
 }
 
 /// `items` as one value or pattern: itself if there is one, and otherwise a tuple.
@@ -69,21 +77,13 @@ pub(super) fn comment(text: &str) -> String {
     text.chars().map(|c| if c.is_control() || (c.is_whitespace() && c != ' ') { ' ' } else { c }).collect()
 }
 
-pub(super) fn var(var: Var) -> String {
-    match var {
-        REPEAT => "rep".into(),
-        ITEM => "w".into(),
-        COLUMN => "column".into(),
-        ROW => "row".into(),
-        PANEL => "panel".into(),
-        Var::Item(number) => format!("w{number}"),
-        Var::Loop(number) => format!("i{number}"),
-        Var::Data(number) => format!("v{number}"),
-    }
-}
-
 /// `index` as an `i64` expression that needs no parentheses.
 pub(super) fn index(index: &Index) -> String {
+    index_with(index, &[])
+}
+
+/// The same for an index that may use these `values` of a body.
+pub(super) fn index_with(index: &Index, values: &[String]) -> String {
     let mut text = String::new();
     for (atom, scale) in &index.terms {
         let sign = if *scale < 0 { " - " } else { " + " };
@@ -97,15 +97,16 @@ pub(super) fn index(index: &Index) -> String {
         // Truncating division is the cheaper one, and the same where nothing is negative.
         let plain = |inner: &Index| inner.bounds().0 >= 0;
         let _ = match atom {
-            Atom::Var(own, _) => write!(text, "{}", var(*own)),
+            Atom::Var(Var::Data(value), _) => write!(text, "{}", values[*value as usize]),
+            Atom::Var(var, _) => write!(text, "{var}"),
             Atom::Div(inner, by) => {
-                write!(text, "({} {} {by})", self::index(inner), if plain(inner) { "//" } else { "/" })
+                write!(text, "({} {} {by})", index_with(inner, values), if plain(inner) { "//" } else { "/" })
             }
             Atom::Mod(inner, by) => {
-                write!(text, "({} {} {by})", self::index(inner), if plain(inner) { "%%" } else { "%" })
+                write!(text, "({} {} {by})", index_with(inner, values), if plain(inner) { "%%" } else { "%" })
             }
             Atom::Clamp(inner, low, high) => {
-                write!(text, "(i64.max {} (i64.min {} {}))", int(*low), int(*high), self::index(inner))
+                write!(text, "(i64.max {} (i64.min {} {}))", int(*low), int(*high), index_with(inner, values))
             }
         };
         if scale.abs() != 1 {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use crate::kernel::Backend;
+use crate::kernel::{Backend, Profile};
 use crate::{Error, Result};
 
 /// A release of the Futhark compiler, by its major and minor number.
@@ -72,7 +72,7 @@ impl Default for FutharkExtConfig {
             target_version: FutharkVersion::default(),
             emit_safety_checks: false,
             inline_threshold: 16,
-            vectorize_threshold: 8,
+            vectorize_threshold: Profile::VECTORIZE_THRESHOLD,
             emit_comments: false,
             mangle_names: false,
             backend_target: Backend::Multicore.name().into(),

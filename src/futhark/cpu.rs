@@ -1,127 +1,140 @@
-//! A kernel's body for CPU targets: how its items are spread, and how their tiles reach the results.
+//! A kernel's passes for CPU targets: how its items are spread, and how their tiles reach the results.
 //!
-//! Futhark's only parallel write is the result of a `map`, in which each item's tile is a row. It writes
-//! a `map` over its operand only when that maps scalars, so other overwrites go a few items at a time.
-
-use std::fmt::Display;
+//! Futhark's only parallel write is the result of a `map`, in which each item's tile is a row.
 
 use super::code::{self, Code, tuple};
-use super::scalar::{self, Body};
-use super::stage::Stages;
-use super::{Destination, Library, Signature};
+use super::values::{Reads, Scope};
+use super::{Writer, scalar};
 use crate::ir::index::{Index, Var};
-use crate::ir::{ReduceOp, row_major};
-use crate::kernel::nest::Loop;
-use crate::kernel::registers::Tiles;
-use crate::kernel::{Array, ArrayId, Backend, Kernel, Role, SEQUENTIAL_COPY_BYTES, Stage, WHOLE_COPY_BYTES, Work};
+use crate::ir::{Scalar, row_major};
+use crate::kernel::Span;
+use crate::loops::{Binding, Delivery, Destination, Loop, Pass, Place, Spread, Stmt, Sweep, Update};
 
-pub(super) struct Writer<'a> {
-    pub out: &'a mut Code,
-    pub library: &'a mut Library,
-    pub kernel: &'a Kernel,
-    pub signature: &'a Signature,
-    pub threads: usize,
-    /// What goes before a whole function, and before each access to an array.
-    pub whole: &'static str,
-    pub attribute: &'static str,
+/// The shape of the results, and the box of it that an item has.
+#[derive(Clone, Copy)]
+struct Tiling<'a> {
+    shape: &'a [usize],
+    region: &'a [Span],
+}
+
+impl Tiling<'_> {
+    fn tile(self) -> Vec<usize> {
+        self.region.iter().map(|span| span.extent).collect()
+    }
 }
 
 impl Writer<'_> {
-    /// Writes `let`s that leave result `n` in `r{n}`. Operand `n` is in `a{n}`.
-    pub fn body(&mut self) {
-        let kernel = self.kernel;
-        let parallel = self.threads > 1 && kernel.item_count() > 1;
-        let destinations = &self.signature.destinations;
-        let fresh = destinations.iter().all(|destination| *destination == Destination::Fresh);
-        let contiguous = kernel.results().all(|(_, result)| result.tiles_are_contiguous());
-        let bytes: usize = kernel.results().map(|(_, result)| result.ty.bytes()).sum();
-        let all_at_once = if contiguous { fresh } else { bytes <= WHOLE_COPY_BYTES };
-        // Futhark spreads every `map` over the threads that its back end has, whatever attribute it is given.
-        let may_map = parallel || (fresh && self.library.target.backend == Backend::C);
-        let by_element = may_map && if fresh { kernel.stages.len() == 1 } else { !self.signature.assembles() };
-        if by_element && kernel.is_elementwise() {
-            self.elementwise();
-        } else if kernel.item_count() == 1 || !(parallel || (may_map && contiguous)) {
-            self.sequential();
-        } else if all_at_once {
-            self.parallel();
-        } else {
-            self.in_waves();
+    pub(super) fn on_cpu(&mut self) {
+        let loops = self.loops;
+        for pass in &loops.passes {
+            match (&pass.spread, &pass.body[..]) {
+                (Spread::Elements, [Stmt::Sweep(sweep)]) if loops.passes.len() == 1 => self.elements(sweep),
+                (Spread::Elements, [Stmt::Sweep(sweep)]) => self.elements_apart(sweep),
+                (&Spread::Tiles { delivery, balanced, ref shape, ref region }, _) => match delivery {
+                    Delivery::Waves { items, contiguous } => {
+                        self.in_waves(pass, Tiling { shape, region }, items, contiguous)
+                    }
+                    _ => self.all_at_once(pass, Tiling { shape, region }, delivery, balanced),
+                },
+                _ => self.serial(pass),
+            }
         }
     }
 
-    /// One `map` over the elements for each result. Several are functions of their own, since Futhark
-    /// would fuse them into one that it cannot write in place.
-    fn elementwise(&mut self) {
-        let kernel = self.kernel;
-        let declared =
-            |array: ArrayId| format!("[{}]{}", kernel.arrays[array].ty.elements(), kernel.arrays[array].ty.dtype);
-        for stage in &kernel.stages {
-            let Role::Write(number) = kernel.arrays[stage.target].role else { continue };
-            if kernel.stages.len() == 1 {
-                return self.pass(stage, number);
-            }
-            let donor = self.signature.destinations[number].donor().map(Role::Read);
-            let is_used = |&array: &ArrayId| {
-                Some(kernel.arrays[array].role) == donor || stage.loads().any(|load| load.0 == array)
-            };
-            let (mut parameters, mut arguments) = (String::new(), String::new());
-            for array in (0..kernel.arrays.len()).filter(is_used) {
-                let unique = if Some(kernel.arrays[array].role) == donor { "*" } else { "" };
-                parameters += &format!("({}: {unique}{}) ", variable(kernel, array), declared(array));
-                arguments += &format!("{} ", variable(kernel, array));
-            }
-            let name = format!("pass{}", self.library.passes.len());
-            let mut pass = Code::default();
-            pass.line(if self.signature.must_inline { "#[inline]" } else { "#[noinline]" });
-            pass.open(format!("def {name} {parameters}() : *{} = {}", declared(stage.target), self.whole).trim_end());
-            Writer { out: &mut pass, library: self.library, ..*self }.pass(stage, number);
-            pass.line(format!("in r{number}\n"));
-            self.library.passes.push(pass.text);
-            self.out.line(format!("let r{number} = {name} {arguments}()"));
+    /// The number of the result that `sweep` fills, and the operand whose memory that takes.
+    fn result_of(&self, sweep: &Sweep) -> (usize, Option<usize>) {
+        let number = if let Place::Result(number) = self.loops.memories[sweep.store.memory].place { number } else { 0 };
+        (number, self.signature.destinations[number].donor())
+    }
+
+    /// The variable of a memory between the passes of an elementwise kernel, where a donor has its own name
+    /// until its result is written.
+    fn variable(&self, memory: usize, before: &Sweep) -> (String, String) {
+        let (own, stored) = (self.loops.memories[memory].place, |pass: &Pass| pass.body.first()?.target());
+        let is_written = self
+            .loops
+            .passes
+            .iter()
+            .filter_map(stored)
+            .take_while(|&other| other != before.store.memory)
+            .any(|other| other == memory);
+        match own {
+            Place::Result(number) => match self.signature.destinations[number].donor().filter(|_| !is_written) {
+                Some(donor) => (Place::Operand(donor).to_string(), self.signature.operands[donor].to_string()),
+                None => (own.to_string(), self.signature.results[number].to_string()),
+            },
+            Place::Operand(number) => (own.to_string(), self.signature.operands[number].to_string()),
+            _ => (own.to_string(), String::new()),
         }
     }
 
-    /// The `map` of an elementwise stage, which leaves its result in `r{number}`.
-    fn pass(&mut self, stage: &Stage, number: usize) {
-        let kernel = self.kernel;
-        let (ty, &Work::Map(value)) = (&kernel.arrays[stage.target].ty, &stage.work) else { return };
-        let (count, donor) = (ty.elements(), self.signature.destinations[number].donor());
-        let instrs = kernel.by_position(stage, &Index::var(Var::Loop(0), count)).unwrap_or_default();
+    /// One of several passes, as a function of its own: Futhark would fuse their `map`s into one that it
+    /// cannot write in place.
+    fn elements_apart(&mut self, sweep: &Sweep) {
+        let (number, donor) = self.result_of(sweep);
+        let mut parameters =
+            Vec::from_iter(donor.map(|donor| (format!("a{donor}"), format!("*{}", self.signature.operands[donor]))));
+        for (memory, _) in sweep.body.loads() {
+            let parameter = self.variable(memory, sweep);
+            if parameters.iter().all(|known| known.0 != parameter.0) {
+                parameters.push(parameter);
+            }
+        }
+        parameters.extend(self.offset_parameters().into_iter().map(|name| (name, "i64".into())));
+        let declared: String = parameters.iter().map(|(name, ty)| format!("({name}: {ty}) ")).collect();
+        let (name, mut pass) = (format!("pass{}", self.library.passes.len()), Code::default());
+        pass.line(if self.signature.must_inline { "#[inline]" } else { "#[noinline]" });
+        pass.open(format!("def {name} {declared}() : *{} = {}", self.signature.results[number], self.whole).trim_end());
+        Writer { out: &mut pass, library: self.library, ..*self }.elements(sweep);
+        pass.line(format!("in r{number}\n"));
+        pass.mark_unused(0, parameters.iter().map(|(name, _)| name));
+        self.library.passes.push(pass.text);
+        let arguments: String = parameters.iter().map(|(name, _)| format!("{name} ")).collect();
+        self.out.line(format!("let r{number} = {name} {arguments}()"));
+    }
+
+    /// A `map` over the elements of one result, which is the only parallel form that Futhark writes in place.
+    fn elements(&mut self, sweep: &Sweep) {
+        let (Some(lane), Update::Set(value)) = (&sweep.lane, sweep.store.update) else { return };
+        let ((number, donor), Loop { var, extent, .. }, start) = (self.result_of(sweep), lane, self.out.text.len());
         self.out.open(match donor {
-            Some(_) => format!("let r{number} = map2 (\\i0 old ->"),
-            None => format!("let r{number} = tabulate {count} (\\i0 ->"),
+            Some(_) => format!("let r{number} = map2 (\\{var} old ->"),
+            None => format!("let r{number} = tabulate {extent} (\\{var} ->"),
         });
-        let (body, attribute) = (Body::new(kernel, &instrs), self.attribute);
-        let element = |array: ArrayId, at: &[Index]| match kernel.arrays[array].role {
-            Role::Read(operand) if Some(operand) == donor => "old".into(),
-            _ => format!("({attribute}{}[{}])", variable(kernel, array), code::index(&at[0])),
+        let memories = &self.loops.memories;
+        let variables = Vec::from_iter((0..memories.len()).map(|memory| self.variable(memory, sweep).0));
+        let (attribute, row) = (self.attribute, Binding::default());
+        let load = |memory: usize, at: &[Index]| match memories[memory].place {
+            Place::Result(own) if own == number => Some("old".into()),
+            Place::Result(_) => Some(format!("({attribute}{}[{}])", variables[memory], code::index(&at[0]))),
+            _ => None,
         };
-        body.bind(self.out, self.library, |_| true, &element);
-        self.out.line(format!("in {}", scalar::stored(&body.checked(value), ty.dtype)));
-        self.out.close(1, &donor.map_or(")".into(), |donor| format!(") (iota {count}) a{donor}")));
+        let bound = self.bind(&mut Scope::default(), &sweep.body, &row, Reads { load: &load, ..Reads::default() });
+        self.out.line(format!("in {}", scalar::stored(&bound.value(value), memories[sweep.store.memory].dtype)));
+        self.out.close(1, &donor.map_or(")".into(), |donor| format!(") (iota {extent}) a{donor}")));
+        self.out.mark_unused(start, [var.to_string(), "old".into()]);
         if let Some(donor) = donor {
-            self.out.line(format!("let r{number} = a{donor} with [0:{count}] = r{number}"));
+            self.out.line(format!("let r{number} = a{donor} with [0:{extent}] = r{number}"));
         }
     }
 
     /// Binds each result to the memory that it will be written in.
     fn destinations(&mut self) {
-        for (number, (_, result)) in self.kernel.results().enumerate() {
-            match self.signature.destinations[number] {
-                Destination::Fresh => self.blank(&format!("r{number}"), result, result.ty.elements()),
+        let signature = self.signature;
+        for (number, (ty, destination)) in signature.results.iter().zip(&signature.destinations).enumerate() {
+            match *destination {
+                Destination::Fresh => self.blank(&format!("r{number}"), number, &ty.elements.to_string()),
                 Destination::Over(operand) | Destination::InPlace(operand) => {
                     self.out.line(format!("let r{number} = a{operand}"))
                 }
-                Destination::Into { .. } => {}
+                Destination::Part => {}
             }
         }
     }
 
-    /// Binds `name` to memory whose contents do not matter.
-    fn blank(&mut self, name: &str, array: &Array, elements: impl Display) {
-        let zero = scalar::stored(&scalar::literal(ReduceOp::Sum.identity(array.ty.dtype)), array.ty.dtype);
-        self.out.line(format!("let {name} = {}replicate {elements} {zero}", self.library.scratch));
+    /// Binds `name` to memory for elements of result `number`.
+    fn blank(&mut self, name: &str, number: usize, elements: &str) {
+        self.array(name, elements, Scalar::from_int(self.signature.results[number].dtype, 0), true);
     }
 
     /// Binds `size`, the length of the rows of a `map`. Futhark builds a row that a loop fills right where
@@ -130,143 +143,61 @@ impl Writer<'_> {
         self.out.line(format!("let size = opaque {elements}i64"));
     }
 
-    /// The variable of each array, where a donor goes by the name of its result.
-    fn names_in_place(&self) -> Vec<String> {
-        let name = |array: ArrayId| {
-            let takes =
-                |destination: &Destination| destination.donor().map(Role::Read) == Some(self.kernel.arrays[array].role);
-            self.signature
-                .destinations
-                .iter()
-                .position(takes)
-                .map_or(variable(self.kernel, array), |number| format!("r{number}"))
-        };
-        (0..self.kernel.arrays.len()).map(name).collect()
-    }
-
-    fn results(&self, prefix: &str) -> String {
-        tuple((0..self.signature.destinations.len()).map(|number| format!("{prefix}{number}")))
+    /// Binds the coordinates of item `w`, for what `inside` writes.
+    pub(super) fn with_coordinates(&mut self, pass: &Pass, inside: impl FnOnce(&mut Self)) {
+        let start = self.out.text.len();
+        for (var, coordinate) in pass.coordinates() {
+            self.out.line(format!("let {var} = {}", code::index(&coordinate)));
+        }
+        inside(self);
+        self.out.mark_unused(start, pass.grid.iter().map(|&(var, _)| var));
     }
 
     /// The items one after another, written straight into the results.
-    fn sequential(&mut self) {
+    fn serial(&mut self, pass: &Pass) {
         self.destinations();
-        let (results, items, destinations) =
-            (self.results("r"), self.kernel.item_count(), &self.signature.destinations);
-        if items > 1 {
-            self.out.open(format!("let {results} = loop {results} for w < {items}i64 do"));
-        }
-        let address = |array: &Array, at: &[Index]| match array.role {
-            Role::Write(number) => array.address(at).offset(destinations[number].offset() as i64),
-            _ => array.address(at),
-        };
-        self.item(self.names_in_place(), &address);
-        if items > 1 {
-            self.out.line(format!("in {results}"));
-            self.out.close(1, "");
-        }
+        let (results, items) = (self.each_result("r"), Loop::whole(Var::Number, pass.items()));
+        let depth = self.enter(&results, (items.extent > 1).then_some(&items));
+        self.with_coordinates(pass, |own| own.item(&pass.body));
+        self.leave(&results, depth);
     }
 
-    /// Binds the coordinates of item `w`.
-    fn coordinates(&mut self) {
-        let item = Index::var(code::ITEM, self.kernel.item_count());
-        for (number, coordinate) in item.unflatten(&self.kernel.grid).iter().enumerate() {
-            self.out.line(format!("let w{number} = {}", code::index(coordinate)));
-        }
-    }
-
-    /// Writes the stages of item `w`.
-    fn item(&mut self, names: Vec<String>, address: &dyn Fn(&Array, &[Index]) -> Index) {
-        let kernel = self.kernel;
-        self.coordinates();
-        let in_place =
-            self.signature.destinations.iter().any(|destination| matches!(destination, Destination::InPlace(_)));
-        let stages: Vec<&Stage> = kernel.stages_to_run(in_place).collect();
-        let mut rest = &stages[..];
-        while let Some((&stage, later)) = rest.split_first() {
-            let tiles = Tiles::new(kernel, stage, later, address, |a, b| names[a] != names[b]);
-            let written = tiles.as_ref().map_or(stage.target, |tiles| tiles.target);
-            let (target, name) = (&kernel.arrays[written], &names[written]);
-            let fill = match stage.work {
-                Work::Reduce(op, _) | Work::Scan { op, .. } => Some(op.identity(target.ty.dtype)),
-                _ => tiles.as_ref().and_then(|tiles| tiles.border),
-            };
-            match fill.map(|fill| scalar::stored(&scalar::literal(fill), target.ty.dtype)) {
-                _ if target.role != Role::Local || *name != variable(kernel, written) => {}
-                _ if target.reuses.is_some_and(|donor| donor != stage.target) => {}
-                Some(fill) => self.out.line(format!("let {name} = replicate {} {fill}", target.capacity)),
-                None => self.blank(name, target, target.capacity),
-            }
-            let (out, library) = (&mut *self.out, &mut *self.library);
-            let mut writer = Stages { out, library, kernel, names: names.clone(), address, attribute: self.attribute };
-            match &tiles {
-                Some(tiles) => writer.contract(stage, tiles),
-                None => writer.stage(stage),
-            }
-            rest = &later[usize::from(written != stage.target)..];
-        }
-    }
-
-    /// Writes a `map` that leaves the tiles of `count` items from `first` on in `tiles{n}`.
-    fn tiles(&mut self, count: &str, first: Option<&str>, mut names: Vec<String>) {
-        let (kernel, tiles) = (self.kernel, self.results("tiles"));
-        self.hidden_size(kernel.results().next().map_or(0, |(_, result)| result.extents().iter().product()));
+    /// Writes a `map` that leaves the tiles of `count` items in `tiles{n}`. Its `first` line may change `w`.
+    fn tiles(&mut self, pass: &Pass, tiling: Tiling<'_>, count: &str, first: Option<&str>) {
+        self.hidden_size(tiling.tile().iter().product());
         self.out.open(format!("let tiles = tabulate {count} (\\w ->"));
-        if let Some(first) = first {
-            self.out.line(format!("let w = w + {first}"));
-        }
-        // Futhark hands out items as threads come free only if they hold a `while` loop.
-        if self.threads > 1 && first.is_none() && kernel.is_balanced_at_run_time(self.threads) {
-            self.out.line("let w = loop w while w < 0 do w + 1");
-        }
-        for (number, (array, result)) in kernel.results().enumerate() {
-            let (name, lodger) = (format!("tile{number}"), kernel.lodger(array));
-            self.blank(&name, result, "size");
-            for own in (0..names.len()).filter(|&own| own == array || Some(kernel.home(own)) == lodger) {
-                names[own].clone_from(&name);
-            }
-        }
-        let address = |array: &Array, at: &[Index]| match array.role {
-            Role::Write(_) => array.address_in_region(at, &row_major(&array.extents())),
-            _ => array.address(at),
-        };
-        self.item(names, &address);
-        self.out.line(format!("in {}", self.results("tile")));
+        first.into_iter().for_each(|line| self.out.line(line));
+        self.with_coordinates(pass, |own| own.item(&pass.body));
+        self.out.line(format!("in {}", self.each_result("tile")));
         self.out.close(1, ")");
-        let apart = (0..self.signature.destinations.len()).map(|number| format!("map (.{number}) tiles"));
-        self.out.line(format!(
-            "let {tiles} = {}",
-            if self.signature.destinations.len() == 1 { "tiles".into() } else { tuple(apart) }
-        ));
+        let apart = match self.signature.results.len() {
+            1 => "tiles".into(),
+            // From 0.25.31 on, Futhark copies each result unless it is opaque.
+            several => tuple((0..several).map(|number| format!("opaque (map (.{number}) tiles)"))),
+        };
+        self.out.line(format!("let {} = {apart}", self.each_result("tiles")));
     }
 
     /// All items in one `map`.
-    fn parallel(&mut self) {
-        let kernel = self.kernel;
-        let names = (0..kernel.arrays.len()).map(|array| variable(kernel, array)).collect();
-        self.tiles(&kernel.item_count().to_string(), None, names);
-        for (number, (_, result)) in kernel.results().enumerate() {
-            let (count, dtype) = (result.ty.elements(), result.ty.dtype);
-            if result.tiles_are_contiguous() {
-                self.out.line(format!(
-                    "let whole = {}(flatten tiles{number})[:{count}] :> [{count}]{dtype}",
-                    self.attribute
-                ));
-            } else {
-                self.untile(number, result);
+    fn all_at_once(&mut self, pass: &Pass, tiling: Tiling<'_>, delivery: Delivery, balanced: bool) {
+        // Futhark hands out items as threads come free only if they hold a `while` loop.
+        self.tiles(pass, tiling, &pass.items().to_string(), balanced.then_some("let w = loop w while w < 0 do w + 1"));
+        let count: usize = tiling.shape.iter().product();
+        for (number, ty) in self.signature.results.iter().enumerate() {
+            match delivery {
+                Delivery::Reordered { parallel } => self.reorder(number, tiling, parallel),
+                _ => self.out.line(format!(
+                    "let whole = {}(flatten tiles{number})[:{count}] :> [{count}]{}",
+                    self.attribute, ty.dtype
+                )),
             }
-            self.out.line(match self.signature.destinations[number] {
-                Destination::Into { offset, .. } => {
-                    format!("let r{number} = r{number} with [{offset}:{}] = whole", offset + count)
-                }
-                _ => format!("let r{number} = whole"),
-            });
+            self.deliver(number, "whole", count);
         }
     }
 
     /// Copies tiles that do not lie end to end into `whole`, a row of tiles' runs at a time.
-    fn untile(&mut self, number: usize, result: &Array) {
-        let (shape, tile) = (&result.ty.shape, result.extents());
+    fn reorder(&mut self, number: usize, tiling: Tiling<'_>, parallel: bool) {
+        let (shape, tile) = (tiling.shape, tiling.tile());
         let cut = (0..shape.len()).rev().find(|&axis| tile[axis] < shape[axis]).unwrap_or(0);
         let (rows, width): (usize, usize) = (shape[..cut].iter().product(), shape[cut..].iter().product());
         let (run, runs) = (tile[cut..].iter().product::<usize>(), shape[cut].div_ceil(tile[cut]));
@@ -274,19 +205,16 @@ impl Writer<'_> {
         let (items, within): (Vec<Index>, Vec<Index>) =
             row.iter().zip(&tile).map(|(at, &extent)| at.div_mod(extent as i64)).unzip();
         let grid: Vec<usize> = shape.iter().zip(&tile).map(|(size, &extent)| size.div_ceil(extent)).collect();
-        let (item, start) = (
-            code::index(&Index::flatten(&items, &row_major(&grid))),
-            code::index(&Index::flatten(&within, &row_major(&tile))),
-        );
-        let attribute = self.attribute;
+        let item = code::index(&Index::flatten(&items, &row_major(&grid)));
+        let (start, attribute) = (code::index(&Index::flatten(&within, &row_major(&tile))), self.attribute);
         let copy = |array: &str, to: &str| {
             format!(
                 "loop {array} for g < {runs}i64 do loop {array} for j < i64.min {run} ({width} - g * {run}) do \
                  {attribute}({array} with [{to}g * {run} + j] = tiles{number}[{item} + g, {start} + j])"
             )
         };
-        if result.ty.bytes() <= SEQUENTIAL_COPY_BYTES {
-            self.blank("whole", result, rows * width);
+        if !parallel {
+            self.blank("whole", number, &(rows * width).to_string());
             self.out.line(format!(
                 "let whole = loop whole for i0 < {rows}i64 do {}",
                 copy("whole", &format!("i0 * {width} + "))
@@ -294,64 +222,59 @@ impl Writer<'_> {
             return;
         }
         self.hidden_size(width);
+        let lambda = self.out.text.len();
         self.out.open(format!("let rows = tabulate {rows} (\\i0 ->"));
-        self.blank("row", result, "size");
+        self.blank("row", number, "size");
         self.out.line(format!("in {}", copy("row", "")));
         self.out.close(1, ")");
-        self.out.line(format!("let whole = flatten rows :> [{}]{}", rows * width, result.ty.dtype));
+        self.out.mark_unused(lambda, ["i0"]);
+        self.out.line(format!(
+            "let whole = flatten rows :> [{}]{}",
+            rows * width,
+            self.signature.results[number].dtype
+        ));
     }
 
     /// Copies a wave of tiles that do not lie end to end into result `number`, element by element.
-    fn place_wave(&mut self, number: usize, result: &Array) {
-        let (name, at, attribute) = (format!("r{number}"), result.coordinates(), self.attribute);
-        let to = code::index(&result.address(&at).offset(self.signature.destinations[number].offset() as i64));
-        let from = code::index(&result.address_in_region(&at, &row_major(&result.extents())));
+    fn place_wave(&mut self, pass: &Pass, number: usize, tiling: Tiling<'_>) {
+        let spans = (0..).map(Var::Loop).zip(tiling.region).zip(tiling.shape);
+        let axes: Vec<Loop> = spans.map(|((var, span), &size)| Loop::along(var, span, size)).collect();
+        let within: Vec<Index> = axes.iter().map(Loop::counter).collect();
+        let at: Vec<Index> =
+            within.iter().zip(tiling.region).map(|(counter, span)| span.origin.clone().plus(counter, 1)).collect();
+        let to = self.position(Place::Result(number), &code::index(&Index::flatten(&at, &row_major(tiling.shape))));
+        let (name, from) = (format!("r{number}"), code::index(&Index::flatten(&within, &row_major(&tiling.tile()))));
         self.out.open(format!("let {name} = loop {name} for tile < count do"));
         self.out.line("let w = first + tile");
-        self.coordinates();
-        let axes: Vec<Loop> = (0..at.len()).map(|axis| Loop::along(result, axis)).collect();
-        let (out, library, kernel) = (&mut *self.out, &mut *self.library, self.kernel);
-        let mut loops = Stages { out, library, kernel, names: Vec::new(), address: &Array::address, attribute };
-        let depth = loops.enter(&name, &axes);
-        loops.out.line(format!("let {name} = {attribute}({name} with [{to}] = tiles{number}[tile, {from}])"));
-        loops.leave(&name, depth + 1);
+        self.with_coordinates(pass, |own| {
+            let depth = own.enter(&name, &axes);
+            own.out.line(format!("let {name} = {}({name} with [{to}] = tiles{number}[tile, {from}])", own.attribute));
+            own.leave(&name, depth + 1);
+        });
     }
 
-    /// The items a few at a time, each wave's tiles copied into memory that the results already have.
-    fn in_waves(&mut self) {
-        let (kernel, results) = (self.kernel, self.results("r"));
-        let (items, each) = (kernel.item_count(), kernel.wave(self.threads));
+    /// The items `each` at a time, each wave's tiles copied into memory that the results already have.
+    fn in_waves(&mut self, pass: &Pass, tiling: Tiling<'_>, each: usize, contiguous: bool) {
+        let (results, items) = (self.each_result("r"), pass.items());
         self.destinations();
         self.out.open(format!("let {results} = loop {results} for wave < {}i64 do", items.div_ceil(each)));
         self.out.line(format!("let (first, count) = (wave * {each}, i64.min {each} ({items} - wave * {each}))"));
-        self.tiles("count", Some("first"), self.names_in_place());
-        for (number, (_, result)) in kernel.results().enumerate() {
-            if !result.tiles_are_contiguous() {
-                self.place_wave(number, result);
+        self.tiles(pass, tiling, "count", Some("let w = w + first"));
+        let (tile, elements): (usize, usize) = (tiling.tile().iter().product(), tiling.shape.iter().product());
+        for number in 0..self.signature.results.len() {
+            if !contiguous {
+                self.place_wave(pass, number, tiling);
                 continue;
             }
-            let (tile, offset) =
-                (result.extents().iter().product::<usize>(), self.signature.destinations[number].offset());
+            let start = self.position(Place::Result(number), &format!("first * {tile}"));
             self.out.line(format!(
-                "let (start, length) = ({offset} + first * {tile}, i64.min (count * {tile}) ({} - first * {tile}))",
-                result.ty.elements()
+                "let (start, length) = ({start}, i64.min (count * {tile}) ({elements} - first * {tile}))"
             ));
             self.out.line(format!(
                 "let r{number} = {}(r{number} with [start:start + length] = (flatten tiles{number})[:length])",
                 self.attribute
             ));
         }
-        self.out.line(format!("in {results}"));
-        self.out.close(1, "");
-    }
-}
-
-/// The variable that holds an array. A local that takes over another's memory takes its name.
-pub(super) fn variable(kernel: &Kernel, array: ArrayId) -> String {
-    let array = kernel.home(array);
-    match kernel.arrays[array].role {
-        Role::Read(number) => format!("a{number}"),
-        Role::Write(number) => format!("r{number}"),
-        Role::Local => format!("local{array}"),
+        self.leave(&results, 1);
     }
 }

@@ -1,11 +1,13 @@
 //! `entry main`: the plan's blocks as `let`, `if` and `loop`. Every buffer is an array of one axis.
 
-use indexmap::IndexSet;
+use rustc_hash::FxHashSet;
 
 use super::code::{self, Code, tuple};
-use super::{Destination, FutharkExtConfig, Signature, scalar};
-use crate::ir::{AliasForm, TensorType};
-use crate::plan::{BlockId, BufferId, BufferRole, Carried, Launch, Plan, Step, Terminator};
+use super::functions::{Call, Functions, array_type, whole};
+use super::{FutharkExtConfig, scalar};
+use crate::ir::{AliasForm, Scalar, TensorType};
+use crate::loops::Destination;
+use crate::plan::{BlockId, BufferId, Carried, Launch, Plan, Step, Terminator};
 
 /// At first glibc gives the system back any free block of this size, whose pages then fault anew in every run.
 const TRIMMED_BYTES: usize = 128 << 10;
@@ -18,14 +20,23 @@ def eggja_keep_heap (never: i64) : bool =
   #[unsafe] (loop at = 0 for i < never do (opaque (replicate 4000000 i))[at]) == 0
 ";
 
-pub(super) struct Writer<'a> {
-    pub out: Code,
-    pub plan: &'a Plan,
-    pub config: &'a FutharkExtConfig,
-    /// The kernel functions that are called, in order.
-    pub signatures: IndexSet<Signature>,
-    /// How many loops are open.
-    pub loops: usize,
+struct Writer<'a> {
+    out: Code,
+    plan: &'a Plan,
+    functions: &'a Functions,
+    config: &'a FutharkExtConfig,
+    /// The buffers whose values something uses.
+    used: FxHashSet<BufferId>,
+}
+
+/// The text of `entry main`, and of what only it needs.
+pub(super) fn main(plan: &Plan, functions: &Functions, config: &FutharkExtConfig) -> String {
+    let mut writer = Writer { out: Code::default(), plan, functions, config, used: FxHashSet::default() };
+    // The first draft finds which buffers are used, as Futhark warns of any other name.
+    writer.main();
+    writer.out = Code::default();
+    writer.main();
+    writer.out.text
 }
 
 fn type_of(ty: &TensorType) -> String {
@@ -33,15 +44,31 @@ fn type_of(ty: &TensorType) -> String {
 }
 
 impl Writer<'_> {
+    /// The name that `buffer` is bound to.
     fn name(&self, buffer: BufferId) -> String {
-        code::name(buffer.to_string(), &self.plan.buffer(buffer).name, self.config.mangle_names)
+        let unique = format!("{}{buffer}", if self.used.contains(&buffer) { "" } else { "_" });
+        code::name(unique, &self.plan.buffer(buffer).name, self.config.mangle_names)
     }
 
     fn names(&self, buffers: impl IntoIterator<Item = BufferId>) -> String {
         tuple(buffers.into_iter().map(|buffer| self.name(buffer)))
     }
 
-    pub fn main(&mut self) {
+    /// The value of `buffer`. A window is sliced only here, where no kernel function can take its offset.
+    fn value(&mut self, buffer: BufferId) -> String {
+        let ((whole, offset), ty) = (whole(self.plan, buffer), array_type(self.plan, buffer));
+        self.used.insert(whole);
+        match array_type(self.plan, whole) == ty {
+            true => self.name(whole),
+            false => format!("({}[{offset}:{}] :> {ty})", self.name(whole), offset + ty.elements),
+        }
+    }
+
+    fn values(&mut self, buffers: impl IntoIterator<Item = BufferId>) -> String {
+        tuple(Vec::from_iter(buffers.into_iter().map(|buffer| self.value(buffer))))
+    }
+
+    fn main(&mut self) {
         let plan = self.plan;
         let inputs = plan.inputs.len();
         let parameters: Vec<BufferId> = (inputs..inputs + plan.weights.len()).chain(0..inputs).map(BufferId).collect();
@@ -65,7 +92,10 @@ impl Writer<'_> {
         }
         self.out
             .line(format!(": {} =", tuple(plan.outputs.iter().map(|&(_, buffer)| type_of(&plan.buffer(buffer).ty())))));
-        for &buffer in parameters.iter().filter(|&&buffer| plan.buffer(buffer).kind.shape.len() != 1) {
+        for &buffer in parameters
+            .iter()
+            .filter(|&&buffer| plan.buffer(buffer).kind.shape.len() != 1 && self.used.contains(&buffer))
+        {
             let (name, own) = (self.name(buffer), plan.buffer(buffer));
             self.out.line(format!("let {name} = {}", code::flattened(&name, &own.kind.shape, own.dtype)));
         }
@@ -76,19 +106,17 @@ impl Writer<'_> {
         }
         for (number, input) in plan.inputs.iter().enumerate() {
             let Some(fixed) = input.fixed.as_ref().filter(|fixed| fixed.ty().elements() > 0) else { continue };
-            let values: Vec<String> =
-                fixed.scalars().map(|value| scalar::stored(&scalar::literal(value), value.dtype())).collect();
-            let name = self.name(BufferId(number));
+            let values: Vec<String> = fixed.scalars().map(scalar::element).collect();
+            let name = self.value(BufferId(number));
             self.out.line(format!("let {name}_is_as_when_optimized = and (map2 (==) {name} [{}])", values.join(", ")));
             holding.push(format!("{name}_is_as_when_optimized"));
         }
         let outputs = self.blocks(BlockId(0));
         let shaped = |&buffer: &BufferId| {
-            code::shaped(&self.name(buffer), &plan.buffer(buffer).kind.shape, plan.buffer(buffer).dtype)
+            code::shaped(&self.value(buffer), &plan.buffer(buffer).kind.shape, plan.buffer(buffer).dtype)
         };
-        let result = holding
-            .iter()
-            .fold(tuple(outputs.iter().map(shaped)), |result, holds| format!("(assert {holds} {result})"));
+        let outputs = Vec::from_iter(outputs.iter().map(shaped));
+        let result = holding.iter().fold(tuple(outputs), |result, holds| format!("(assert {holds} {result})"));
         self.out.line(format!("in {result}"));
         self.out.close(1, "");
     }
@@ -98,7 +126,14 @@ impl Writer<'_> {
     fn blocks(&mut self, mut block: BlockId) -> Vec<BufferId> {
         let blocks = &self.plan.fabric.blocks;
         loop {
-            blocks[block.0].steps.iter().for_each(|step| self.step(step));
+            let mut calls = self.functions.calls[block.0].iter();
+            for step in &blocks[block.0].steps {
+                match step {
+                    Step::Launch(launch) => calls.next().into_iter().for_each(|call| self.launch(launch, call)),
+                    Step::Window(_) => {}
+                    Step::Reserve(buffer) => self.reserve(*buffer),
+                }
+            }
             block = match &blocks[block.0].terminator {
                 Terminator::Return(outputs) => return outputs.clone(),
                 Terminator::Jump(next)
@@ -110,11 +145,8 @@ impl Writer<'_> {
                 }
                 Terminator::Jump(_) => return Vec::new(),
                 Terminator::Branch { condition, targets, join, yields, results } => {
-                    self.out.open(format!(
-                        "let {} = if {}[0]",
-                        self.names(results.iter().copied()),
-                        self.name(*condition)
-                    ));
+                    let condition = self.value(*condition);
+                    self.out.open(format!("let {} = if {condition}[0]", self.names(results.iter().copied())));
                     for ((word, &target), yields) in ["then", "else"].into_iter().zip(targets).zip(yields) {
                         self.out.open(word);
                         self.body(target, yields.iter().copied(), None);
@@ -123,29 +155,33 @@ impl Writer<'_> {
                     *join
                 }
                 Terminator::Loop { counter, count, condition, carried, body, exit } => {
-                    let of = |pick: fn(&Carried) -> BufferId| self.names(carried.iter().map(pick));
-                    let (result, initial) = (of(|each| each.result), of(|each| each.initial));
+                    let result = self.names(carried.iter().map(|each| each.result));
+                    let initial = self.values(carried.iter().map(|each| each.initial));
                     // Futhark takes a loop's results to alias each other unless its body consumes every
                     // parameter, and loses the sizes of parameters that trade places unless they are stated.
                     let several = carried.len() > 1;
+                    let parameter = |each: &Carried| format!("carried{}", each.current.0);
                     let current = tuple(carried.iter().map(|each| {
-                        let (name, own) = (self.name(each.current), self.plan.buffer(each.current));
-                        if several { format!("{name}: *[{}]{}", own.kind.elements, own.dtype) } else { name }
+                        if several {
+                            format!("{}: *{}", parameter(each), array_type(self.plan, each.current))
+                        } else {
+                            self.name(each.current)
+                        }
                     }));
                     let (trip, count) =
-                        (format!("trip{}", counter.0), count.map(|count| format!("{}[0]", self.name(count))));
+                        (format!("trip{}", counter.0), count.map(|count| format!("{}[0]", self.value(count))));
                     self.out.line(format!("let {trip}s = {}", count.unwrap_or_else(|| "i64.highest".into())));
-                    self.out.open(match condition.map(|number| self.name(carried[number].current)) {
+                    let holds = condition.map(|number| &carried[number]);
+                    let holds = holds.map(|each| if several { parameter(each) } else { self.value(each.current) });
+                    self.out.open(match holds {
                         Some(holds) => format!("let (_, {result}) = loop ({trip}, {current}) = (0i64, {initial}) while {trip} < {trip}s && {holds}[0] do"),
                         None => format!("let {result} = loop {current} = {initial} for {trip} < {trip}s do"),
                     });
                     self.out.line(format!("let {} = [{trip}]", self.name(*counter)));
                     for each in carried.iter().filter(|_| several) {
-                        self.out.line(format!("let {0} = owned {0}", self.name(each.current)));
+                        self.out.line(format!("let {} = owned {}", self.name(each.current), parameter(each)));
                     }
-                    self.loops += 1;
                     self.body(*body, carried.iter().map(|each| each.next), condition.map(|_| format!("{trip} + 1")));
-                    self.loops -= 1;
                     *exit
                 }
             };
@@ -155,73 +191,32 @@ impl Writer<'_> {
     /// Writes a branch or a loop's body, which yields `buffers` after any `first` value.
     fn body(&mut self, block: BlockId, buffers: impl IntoIterator<Item = BufferId>, first: Option<String>) {
         self.blocks(block);
-        let yielded = self.names(buffers);
+        let yielded = self.values(buffers);
         // The tuple gets no name, which would make its parts alias each other.
         self.out.line(format!("in {}", first.map_or(yielded.clone(), |first| format!("({first}, {yielded})"))));
         self.out.close(1, "");
     }
 
-    fn step(&mut self, step: &Step) {
-        let plan = self.plan;
-        match *step {
-            Step::Launch(ref launch) => self.launch(launch),
-            Step::Window(buffer) => {
-                let (Some(alias), own) = (plan.alias(buffer), plan.buffer(buffer)) else { return };
-                let (count, donor) = (own.kind.elements, self.name(alias.donor));
-                let run = match plan.buffer(alias.donor).kind.elements == count {
-                    true => donor,
-                    false => format!("{donor}[{}:{}] :> [{count}]{}", alias.offset, alias.offset + count, own.dtype),
-                };
-                self.out.line(format!("let {} = {run}", self.name(buffer)));
-            }
-            Step::Reserve(buffer) => {
-                let own = plan.buffer(buffer);
-                if plan.alias(buffer).is_none_or(|alias| alias.form != AliasForm::Assemble) {
-                    let zero = scalar::stored(&scalar::literal(crate::ir::Scalar::from_int(own.dtype, 0)), own.dtype);
-                    self.out.line(format!("let {} = replicate {} {zero}", self.name(buffer), own.kind.elements));
-                }
-            }
+    fn reserve(&mut self, buffer: BufferId) {
+        if self.plan.alias(buffer).is_none_or(|alias| alias.form != AliasForm::Assemble) {
+            let ty = array_type(self.plan, buffer);
+            let zero = scalar::element(Scalar::from_int(ty.dtype, 0));
+            self.out.line(format!("let {} = replicate {} {zero}", self.name(buffer), ty.elements));
         }
     }
 
-    fn launch(&mut self, launch: &Launch) {
-        let plan = self.plan;
-        let mut arguments = launch.reads.clone();
-        let mut results = launch.writes.clone();
-        let mut destinations = Vec::new();
-        for result in &mut results {
-            let alias = plan.alias(*result);
-            let operand = alias.and_then(|alias| launch.reads.iter().position(|&read| read == alias.donor));
-            destinations.push(match (alias, operand) {
-                (Some(alias), Some(operand)) if alias.form == AliasForm::Overwrite => Destination::Over(operand),
-                (Some(alias), Some(operand)) if alias.form == AliasForm::InPlace => Destination::InPlace(operand),
-                (Some(alias), _) if alias.form == AliasForm::Assemble => {
-                    *result = alias.donor;
-                    arguments.push(alias.donor);
-                    Destination::Into { whole: plan.buffer(alias.donor).kind.elements, offset: alias.offset }
-                }
-                _ => Destination::Fresh,
-            });
-        }
+    fn launch(&mut self, launch: &Launch, call: &Call) {
+        let Some((signature, function)) = self.functions.all.get_index(call.function) else { return };
         if self.config.emit_comments {
             self.describe(launch);
         }
-        let source = |&buffer: &BufferId| {
-            plan.alias(buffer).filter(|alias| alias.form == AliasForm::Window).map(|alias| alias.donor)
-        };
-        let mut read = launch.reads.iter().flat_map(|&read| std::iter::successors(Some(read), source));
-        let consumes = destinations.iter().any(|destination| *destination != Destination::Fresh);
-        let in_loop =
-            self.loops > 0 && (consumes || read.any(|read| plan.buffer(read).kind.role == BufferRole::Carried));
-        let signature = Signature { kernel: launch.kernel, destinations, must_inline: in_loop };
-        let number = self.signatures.insert_full(signature).0;
-        let function = self.signatures[number].name(number, plan, self.config);
-        let arguments: String = arguments.into_iter().map(|buffer| format!(" {}", self.name(buffer))).collect();
-        self.out.line(format!(
-            "let {} = {function}{}",
-            self.names(results),
-            if arguments.is_empty() { " ()" } else { &arguments }
-        ));
+        let wholes = call.results.iter().zip(&signature.destinations).filter(|(_, own)| **own == Destination::Part);
+        let buffers = call.operands.iter().chain(wholes.map(|(whole, _)| whole));
+        let mut arguments: Vec<String> = buffers.map(|&buffer| self.value(buffer)).collect();
+        let offsets = call.offsets.iter().zip(&function.offsets).filter(|(_, fixed)| fixed.is_none());
+        arguments.extend(offsets.map(|(offset, _)| offset.to_string()));
+        let arguments = if arguments.is_empty() { "()".into() } else { arguments.join(" ") };
+        self.out.line(format!("let {} = {} {arguments}", self.names(call.results.iter().copied()), function.name));
     }
 
     fn describe(&mut self, launch: &Launch) {

@@ -1,7 +1,7 @@
 //! The `f32` math functions of programs for CPUs, as Futhark source.
 //!
 //! A call to libm, even `sqrtf`, keeps the C compiler from vectorizing its loop. These functions have no call, jump or
-//! table. They get every special value right, and keep their error bounds with or without fused multiply-add.
+//! table. They get every special value right. Their multiply-adds are explicit, so every C compiler gives the same bits.
 
 #[cfg(test)]
 mod tests;

@@ -1,118 +1,86 @@
-//! Writing a plan as Futhark: one function for each distinct kernel, and `entry main` to call them.
+//! Writing a plan as Futhark: a function for each distinct [`Loops`], and `entry main` to call them.
 //!
-//! Functions are `#[noinline]`, so that Futhark frees each buffer when the plan does and fuses nothing
-//! that the plan keeps apart. A result that takes an operand's memory consumes that operand.
+//! This module decides no code form. It spells the loops, and works around what Futhark and clang would make
+//! of the plain spelling. Functions are `#[noinline]`, so that Futhark frees each buffer when the plan does and
+//! fuses nothing that the plan keeps apart. A result that takes an operand's memory consumes that operand.
 
 mod code;
 mod config;
 mod cpu;
 mod entry;
+mod fold;
+mod functions;
 mod gpu;
 mod math;
 mod scalar;
-mod stage;
+mod statements;
 mod tile;
+mod values;
 
 use std::collections::BTreeSet;
 
 use code::{Code, tuple};
 pub use config::{FutharkExtConfig, FutharkVersion};
+use functions::{Function, Functions, Signature};
 
 use crate::ir::{DType, ReduceOp};
-use crate::kernel::{Instr, Role, Target, Work};
+use crate::kernel::{Emitter, Profile};
+use crate::loops::{Destination, Loops, Place};
 use crate::plan::Plan;
+use crate::rules::FloatTier;
 
 const UNSAFE: &str = "#[unsafe] ";
-
-/// The memory that a result is written in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Destination {
-    Fresh,
-    /// That of the operand with this number.
-    Over(usize),
-    /// The same for an `update`, whose base is then not copied.
-    InPlace(usize),
-    /// Part of a further argument with this many elements.
-    Into {
-        whole: usize,
-        offset: usize,
-    },
-}
-
-impl Destination {
-    fn donor(self) -> Option<usize> {
-        if let Self::Over(operand) | Self::InPlace(operand) = self { Some(operand) } else { None }
-    }
-
-    fn offset(self) -> usize {
-        if let Self::Into { offset, .. } = self { offset } else { 0 }
-    }
-}
-
-/// A kernel function: a kernel of the plan, and where each of its results goes.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-struct Signature {
-    kernel: usize,
-    destinations: Vec<Destination>,
-    /// Whether it runs in a loop, and reads a carried buffer or consumes an argument. Futhark copies a
-    /// loop parameter for every call. It also moves an argument's allocation out of the loop even when
-    /// the call returns that memory to be carried, and then gives wrong answers.
-    must_inline: bool,
-}
-
-impl Signature {
-    fn assembles(&self) -> bool {
-        self.destinations.iter().any(|destination| matches!(destination, Destination::Into { .. }))
-    }
-
-    fn name(&self, number: usize, plan: &Plan, config: &FutharkExtConfig) -> String {
-        let kinds = plan.kernels[self.kernel].stages.iter().filter_map(|stage| match stage.work {
-            Work::Map(_) => None,
-            Work::Reduce(op, _) => Some(op.name()),
-            Work::Contract { .. } => Some("contract"),
-            Work::ArgReduce { .. } => Some("argreduce"),
-            Work::Scan { .. } => Some("scan"),
-            Work::Scatter { .. } => Some("update"),
-        });
-        let mut kinds: Vec<&str> = kinds.collect();
-        kinds.dedup();
-        code::name(
-            format!("k{number}"),
-            &if kinds.is_empty() { "map".into() } else { kinds.join("_") },
-            config.mangle_names,
-        )
-    }
-}
 
 /// The shared definitions that the kernels written so far need, and how they are written.
 #[derive(Debug, Default)]
 struct Library {
-    /// Whether `f32` functions take their vectorizable forms.
+    /// Whether `f32` functions take their vectorizable forms, and whether `sqrt` must round correctly anyway.
     vectorize: bool,
-    target: Target,
+    exact: bool,
     /// The attribute that spares clearing memory, where the compiler has one.
     scratch: &'static str,
     half: bool,
     math: BTreeSet<math::Function>,
     /// Each fold of partial results, and their number.
     totals: BTreeSet<(ReduceOp, DType, usize)>,
-    /// The text of each function that runs one stage of an elementwise kernel.
+    /// The text of each function that runs one pass of an elementwise kernel.
     passes: Vec<String>,
+}
+
+/// Writes the body of one kernel function. Operand `n` is in `a{n}`, and result `n` is left in `r{n}`.
+struct Writer<'a> {
+    out: &'a mut Code,
+    library: &'a mut Library,
+    loops: &'a Loops,
+    signature: &'a Signature,
+    function: &'a Function,
+    /// What goes before a whole function, and before each access to an array.
+    whole: &'static str,
+    attribute: &'static str,
 }
 
 /// The Futhark program that runs `plan`.
 pub(crate) fn emit(plan: &Plan, config: &FutharkExtConfig) -> String {
-    let mut entry = entry::Writer { out: Code::default(), plan, config, signatures: Default::default(), loops: 0 };
-    entry.main();
+    let lowered = plan.lower(&Profile::for_emitter(&plan.target, Emitter::Futhark));
+    let functions = Functions::new(plan, &lowered, config);
     let mut library = Library {
         vectorize: !plan.target.backend.is_gpu(),
-        target: plan.target.clone(),
+        exact: plan.target.float_tier == FloatTier::Exact,
         scratch: if config.target_version >= FutharkVersion::V0_26 { "#[scratch] " } else { "" },
         ..Library::default()
     };
     let mut kernels = Code::default();
-    for (number, signature) in entry.signatures.iter().enumerate() {
-        function(&mut kernels, &mut library, &signature.name(number, plan, config), signature, plan, config);
+    for (signature, function) in &functions.all {
+        let loops = &lowered.loops[signature.loops];
+        // `#[unsafe]` would also drop the checks of indices read from data, so a kernel with any has it on each access.
+        let mut checks = false;
+        loops.walk(&mut |stmt| checks |= stmt.bodies().iter().any(|body| body.checks().next().is_some()));
+        let (whole, attribute) = match (config.emit_safety_checks, checks) {
+            (true, _) => ("", ""),
+            (false, true) => ("", UNSAFE),
+            (false, false) => (UNSAFE, ""),
+        };
+        Writer { out: &mut kernels, library: &mut library, loops, signature, function, whole, attribute }.definition();
     }
     let mut head = Code::default();
     head.line(format!(
@@ -125,59 +93,76 @@ pub(crate) fn emit(plan: &Plan, config: &FutharkExtConfig) -> String {
         head.line(scalar::ROUND_TO_HALF);
     }
     for total in std::mem::take(&mut library.totals) {
-        stage::define_total(&mut head, &mut library, total);
+        fold::define_total(&mut head, &mut library, total);
     }
-    head.text + &library.passes.concat() + &kernels.text + &entry.out.text
+    head.text + &library.passes.concat() + &kernels.text + &entry::main(plan, &functions, config)
 }
 
-fn function(
-    out: &mut Code,
-    library: &mut Library,
-    name: &str,
-    signature: &Signature,
-    plan: &Plan,
-    config: &FutharkExtConfig,
-) {
-    let kernel = &*plan.kernels[signature.kernel];
-    let mut parameters = String::new();
-    for array in &kernel.arrays {
-        if let Role::Read(number) = array.role {
-            let consumed = signature.destinations.iter().any(|destination| destination.donor() == Some(number));
-            parameters += &format!(
-                " (a{number}: {}[{}]{})",
-                if consumed { "*" } else { "" },
-                array.ty.elements(),
-                array.ty.dtype
-            );
+impl Writer<'_> {
+    fn definition(&mut self) {
+        let Signature { operands, results, destinations, .. } = self.signature;
+        // Each parameter's name and type.
+        let mut parameters = Vec::new();
+        for (number, ty) in operands.iter().enumerate() {
+            let consumed = destinations.iter().any(|destination| destination.donor() == Some(number));
+            parameters.push((Place::Operand(number).to_string(), format!("{}{ty}", if consumed { "*" } else { "" })));
+        }
+        for (number, ty) in results.iter().enumerate().filter(|&(number, _)| destinations[number] == Destination::Part)
+        {
+            parameters.push((Place::Result(number).to_string(), format!("*{ty}")));
+        }
+        parameters.extend(self.offset_parameters().into_iter().map(|name| (name, "i64".into())));
+        let declared: String = parameters.iter().map(|(name, ty)| format!(" ({name}: {ty})")).collect();
+        let (start, returned) = (self.out.text.len(), tuple(results.iter().map(|ty| format!("*{ty}"))));
+        self.out.line(if self.function.inline { "#[inline]" } else { "#[noinline]" });
+        let declared = if declared.is_empty() { " ()" } else { &declared };
+        self.out.open(format!("def {}{declared} : {returned} = {}", self.function.name, self.whole).trim_end());
+        if self.is_on_gpu() {
+            self.on_gpu()
+        } else {
+            self.on_cpu()
+        }
+        self.out.line(format!("in {}", self.each_result("r")));
+        self.out.close(1, "\n");
+        self.out.mark_unused(start, parameters.iter().map(|(name, _)| name));
+    }
+
+    /// A tuple of `prefix` and the number of each result.
+    fn each_result(&self, prefix: &str) -> String {
+        tuple((0..self.signature.results.len()).map(|number| format!("{prefix}{number}")))
+    }
+
+    /// The places that have an offset, in the order of [`Function::offsets`].
+    fn arguments(&self) -> impl Iterator<Item = (Place, Option<usize>)> {
+        let operands = (0..self.signature.operands.len()).map(Place::Operand);
+        operands.chain((0..).map(Place::Result)).zip(self.function.offsets.iter().copied())
+    }
+
+    fn offset_parameters(&self) -> Vec<String> {
+        self.arguments().filter(|(_, offset)| offset.is_none()).filter_map(|(place, _)| self.offset(place)).collect()
+    }
+
+    /// Where `place` starts in its variable, unless that is at 0.
+    fn offset(&self, place: Place) -> Option<String> {
+        match self.arguments().find(|(own, _)| *own == place)?.1 {
+            Some(0) => None,
+            Some(offset) => Some(code::int(offset as i64)),
+            None => Some(format!("{place}_start")),
         }
     }
-    let mut types = Vec::new();
-    for (number, ((_, result), destination)) in kernel.results().zip(&signature.destinations).enumerate() {
-        let elements = if let Destination::Into { whole, .. } = *destination { whole } else { result.ty.elements() };
-        types.push(format!("*[{elements}]{}", result.ty.dtype));
-        if matches!(destination, Destination::Into { .. }) {
-            parameters += &format!(" (r{number}: {})", types[number]);
-        }
+
+    /// The position `at` of `place`, in its variable.
+    fn position(&self, place: Place, at: &str) -> String {
+        self.offset(place).map_or(at.into(), |offset| format!("{offset} + {at}"))
     }
-    // `#[unsafe]` would also drop the checks of indices read from data, so a kernel with any has it on each access.
-    let checks = kernel.stages.iter().flat_map(|stage| &stage.body).any(|instr| matches!(instr, Instr::Check { .. }));
-    let (whole, attribute) = match (config.emit_safety_checks, checks) {
-        (true, _) => ("", ""),
-        (false, true) => ("", UNSAFE),
-        (false, false) => (UNSAFE, ""),
-    };
-    let inline = signature.must_inline
-        || kernel.item_operations().saturating_mul(kernel.item_count()) <= config.inline_threshold;
-    out.line(if inline { "#[inline]" } else { "#[noinline]" });
-    out.open(
-        format!("def {name}{} : {} = {whole}", if parameters.is_empty() { " ()" } else { &parameters }, tuple(types))
-            .trim_end(),
-    );
-    if plan.target.backend.is_gpu() && !kernel.stages.is_empty() {
-        gpu::Writer { out, library, kernel, signature, attribute }.body();
-    } else {
-        cpu::Writer { out, library, kernel, signature, threads: plan.target.threads, whole, attribute }.body();
+
+    /// Makes the array `value`, of `count` elements, result `number` or its part of the whole.
+    fn deliver(&mut self, number: usize, value: &str, count: usize) {
+        self.out.line(if self.signature.destinations[number] == Destination::Part {
+            let [from, to] = [0, count as i64].map(|at| self.position(Place::Result(number), &code::int(at)));
+            format!("let r{number} = r{number} with [{from}:{to}] = {value}")
+        } else {
+            format!("let r{number} = {value}")
+        });
     }
-    out.line(format!("in {}", tuple((0..signature.destinations.len()).map(|number| format!("r{number}")))));
-    out.close(1, "\n");
 }

@@ -3,11 +3,9 @@
 //! An `f16` is computed as an `f32` and rounded after each operation, because Futhark's CPU back
 //! ends would keep the extra precision.
 
+use super::Library;
 use super::math::{self, Function};
-use super::{Library, code};
-use crate::ir::index::Index;
 use crate::ir::{BinaryOp, DType, Scalar, UnaryOp};
-use crate::kernel::{ArrayId, Instr, InstrId, Kernel};
 
 /// Rounds to the nearest `f16`, ties to even, by adding a number whose last place is the result's.
 pub(super) const ROUND_TO_HALF: &str = "\
@@ -31,10 +29,16 @@ pub(super) fn literal(value: Scalar) -> String {
         DType::Bool => value.to_string(),
         _ if x.is_nan() => format!("{dtype}.nan"),
         _ if x.is_infinite() => format!("{dtype}.{}", if x > 0.0 { "highest" } else { "lowest" }),
-        _ if x == 0.0 && x.is_sign_negative() => format!("({dtype}.from_bits {:#x})", value.bits()),
+        // Futhark takes 0 and −0 for one constant, and so any two expressions that differ only in that.
+        _ if x == 0.0 && x.is_sign_negative() => format!("({dtype}.from_bits (opaque {:#x}))", value.bits()),
         _ if x < 0.0 => format!("({value}{dtype})"),
         _ => format!("{value}{dtype}"),
     }
+}
+
+/// `value` as an element of an array.
+pub(super) fn element(value: Scalar) -> String {
+    stored(&literal(value), value.dtype())
 }
 
 /// A computed value as an element of an array of `dtype`.
@@ -47,81 +51,6 @@ pub(super) fn loaded(element: &str, dtype: DType) -> String {
     if dtype == DType::F16 { format!("(f32.f16 {element})") } else { element.into() }
 }
 
-/// The instructions of a stage, as `let`s.
-pub(super) struct Body<'a> {
-    instrs: &'a [Instr],
-    dtypes: Vec<DType>,
-}
-
-impl<'a> Body<'a> {
-    pub fn new(kernel: &Kernel, instrs: &'a [Instr]) -> Self {
-        Self { instrs, dtypes: kernel.dtypes(instrs) }
-    }
-
-    /// The value of an instruction that has been bound.
-    pub fn value(&self, instr: InstrId) -> String {
-        if let Instr::Const(value) = self.instrs[instr] { literal(value) } else { format!("v{instr}") }
-    }
-
-    /// The value of the stage's `instr`, and a use of each check, which Futhark would otherwise drop.
-    pub fn checked(&self, instr: InstrId) -> String {
-        let checks = (0..self.instrs.len()).filter(|&number| matches!(self.instrs[number], Instr::Check { .. }));
-        // Futhark turns a `map` of bare loads into a slice and loses their assertions, unless they are opaque.
-        checks.fold(self.value(instr), |value, check| format!("(assert index_{check}_is_in_bounds (opaque {value}))"))
-    }
-
-    /// Binds each instruction that is `wanted`. `element` gives an array's element.
-    pub fn bind(
-        &self,
-        out: &mut code::Code,
-        library: &mut Library,
-        wanted: impl Fn(InstrId) -> bool,
-        element: &impl Fn(ArrayId, &[Index]) -> String,
-    ) {
-        for (number, instr) in self.instrs.iter().enumerate().filter(|&(number, _)| wanted(number)) {
-            let value = |operand: InstrId| self.value(operand);
-            let expression = match *instr {
-                Instr::Const(_) => continue,
-                Instr::Index(ref index) => code::index(index),
-                Instr::Inside { ref index, least, most } => {
-                    let (low, high) = index.bounds();
-                    let above = (low < least).then(|| format!("{} <= {}", code::int(least), code::index(index)));
-                    let below = (high > most).then(|| format!("{} <= {}", code::index(index), code::int(most)));
-                    above.into_iter().chain(below).reduce(|a, b| format!("{a} && {b}")).unwrap_or_else(|| "true".into())
-                }
-                Instr::Load { array, ref at } => loaded(&element(array, at), self.dtypes[number]),
-                Instr::Check { index, extent } => {
-                    let (x, holds) = (value(index), format!("index_{number}_is_in_bounds"));
-                    out.line(format!("let {holds} = -{extent} <= {x} && {x} < {extent}"));
-                    // The position is in bounds even if the check fails, so no load needs to wait for it.
-                    format!("if !{holds} then 0 else if {x} < 0 then {x} + {extent} else {x}")
-                }
-                Instr::Unary(op, a) => library.unary(op, self.dtypes[a], &value(a)),
-                Instr::Binary(op, a, b) => {
-                    // Futhark takes x × 0, x − x and x == x for what they are over the reals.
-                    let is_zero =
-                        |operand: InstrId| matches!(self.instrs[operand], Instr::Const(value) if value.to_f64() == 0.0);
-                    let folds = |operand: InstrId| {
-                        self.dtypes[a].is_float()
-                            && is_zero(operand)
-                            && matches!(op, BinaryOp::Mul | BinaryOp::Div | BinaryOp::Rem)
-                    };
-                    let hidden = |operand: InstrId, hide: bool| {
-                        if hide { format!("(opaque {})", value(operand)) } else { value(operand) }
-                    };
-                    let same = a == b && self.dtypes[a].is_float() && !matches!(op, BinaryOp::Add | BinaryOp::Mul);
-                    library.binary(op, self.dtypes[a], &hidden(a, folds(a)), &hidden(b, folds(b) || same))
-                }
-                Instr::Select(condition, a, b) => {
-                    format!("if {} then {} else {}", value(condition), value(a), value(b))
-                }
-                Instr::Cast(to, a) => library.cast(&value(a), computed(self.dtypes[a]), to),
-            };
-            out.line(format!("let v{number} = {expression}"));
-        }
-    }
-}
-
 impl Library {
     fn rounded(&mut self, expression: String, dtype: DType) -> String {
         self.half |= dtype == DType::F16;
@@ -130,12 +59,13 @@ impl Library {
 
     /// The name of a vectorizable function, if the target takes those for this type.
     fn vectorized(&mut self, function: Option<Function>, dtype: DType) -> Option<&'static str> {
-        let function = function.filter(|_| self.vectorize && dtype == DType::F32)?;
+        let function = function
+            .filter(|&function| self.vectorize && dtype == DType::F32 && !(self.exact && function == Function::Sqrt))?;
         self.math.insert(function);
         Some(function.name())
     }
 
-    fn unary(&mut self, op: UnaryOp, dtype: DType, x: &str) -> String {
+    pub(super) fn unary(&mut self, op: UnaryOp, dtype: DType, x: &str) -> String {
         let t = computed(dtype);
         let expression = match op {
             UnaryOp::IsNan => return format!("{t}.isnan {x}"),
@@ -208,7 +138,7 @@ impl Library {
         self.rounded(expression, dtype)
     }
 
-    fn cast(&mut self, x: &str, from: DType, to: DType) -> String {
+    pub(super) fn cast(&mut self, x: &str, from: DType, to: DType) -> String {
         let t = computed(to);
         let expression = match (from.is_float(), t.is_float()) {
             _ if from == t => x.into(),

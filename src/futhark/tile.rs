@@ -1,107 +1,108 @@
-//! Register-tiled contractions.
+//! Register tiles, spelled so that clang keeps them in registers.
 //!
 //! A tile's sums are a small array, updated in a loop over its columns. Clang vectorizes that loop,
 //! unrolls it, and then keeps the array in registers, provided that nothing else can overlap it. It takes
-//! memory of different types to be apart, so the array holds the sums' bits as integers.
+//! memory of different types to be apart, so the array holds the sums' bits as integers. The array is made
+//! once, and each tile clears it as it stores its sums.
 //!
 //! Every access must also end up with one type. So each value that is stored comes from a float operation
 //! in the loop, if only one with `zero`, which clang cannot foresee and which changes no bit.
 
-use super::code;
-use super::scalar::Body;
-use super::stage::Stages;
+use super::statements::Leaf;
+use super::{Writer, code};
 use crate::ir::index::{Index, Var};
-use crate::kernel::contract::COLUMN;
-use crate::kernel::registers::{Tiles, columns};
-use crate::kernel::{ArrayId, Stage};
+use crate::kernel::ArrayId;
+use crate::loops::{Binding, Fold, FoldForm, Stmt, Update};
 
-impl Stages<'_> {
-    /// Writes the loops of the contraction `stage`.
-    pub fn contract(&mut self, stage: &Stage, tiles: &Tiles) {
-        let (array, dtype) = (self.names[tiles.target].clone(), self.kernel.arrays[stage.target].ty.dtype);
-        let (state, columns) = (format!("({array}, sums)"), tiles.columns);
-        let tallest = tiles.rows.blocks.first().map_or(1, |block| block.0);
-        let cleared = format!("let sums = replicate {} 0u{}", tallest * columns, 8 * dtype.size());
-        self.out.line(&cleared);
-        let any = self.element(&self.names[tiles.vectors.0], &Index::default());
-        let byte = format!("u8.u{} ({dtype}.to_bits {any})", 8 * dtype.size());
-        self.out.line(format!("let zero = {dtype}.floor ({dtype}.u8 ({byte}) / 256)"));
-        let batches = self.enter(&state, &tiles.batches);
-        let (panel, vector) = (code::var(tiles.lane.var), self.library.target.lanes(dtype));
-        for (width, _) in tiles.panels() {
-            let returned = if width == columns {
-                let ragged = if tiles.lane.clip.is_some() { columns - 1 } else { 0 };
-                let count = format!("({} + {ragged}) // {columns}", tiles.lane.range().1);
-                self.out.open(format!("let {state} = loop {state} for {panel} < {count} do"));
-                &state
-            } else {
-                // Its sums past the last column are never cleared, so it has an array of its own.
-                self.out.open(format!("let {array} ="));
-                self.out.line(&cleared);
-                self.out.line(format!("let {panel} = {}i64", tiles.lane.extent / columns));
-                &array
-            };
-            let across = self.enter(&state, &tiles.across);
-            self.blocks(&state, &tiles.rows, |own, rows| {
-                own.sum(stage, tiles, rows, width.next_multiple_of(vector));
-                own.finish(stage, tiles, rows, width, &state);
-            });
-            self.leave(&state, across);
-            self.leave(returned, 1);
+/// Adds each register tile in `stmt`, which does this many `rows` at once, with the most rows that it has.
+pub(super) fn find<'a>(stmt: &'a Stmt, rows: usize, tiles: &mut Vec<(&'a Fold, usize)>) {
+    match stmt {
+        Stmt::For(_, body) => body.iter().for_each(|inner| find(inner, rows, tiles)),
+        Stmt::Jam(jam, body) => {
+            let tallest = jam.blocks.first().map_or(1, |blocks| blocks.rows);
+            body.iter().for_each(|inner| find(inner, tallest, tiles));
         }
-        self.leave(&state, batches);
-    }
-
-    /// Adds up a tile of `rows` by `width`.
-    fn sum(&mut self, stage: &Stage, tiles: &Tiles, rows: usize, width: usize) {
-        let ((scalars, address), dtype) = (&tiles.scalars, self.kernel.arrays[stage.target].ty.dtype);
-        let start = address.substitute(&|var: Var| tiles.sums.iter().any(|sum| sum.var == var).then(Index::default));
-        for (row, counter) in tiles.rows.counters(rows).enumerate() {
-            let start = start.substitute(&|var| (var == tiles.rows.over.var).then(|| counter.clone()));
-            self.out.line(format!("let from{row} = {}", code::index(&start)));
-        }
-        let outer = self.enter("sums", &tiles.sums);
-        let moved = code::index(&address.clone().plus(&start, -1));
-        for row in 0..rows {
-            self.out.line(format!("let x{row} = {}{}[from{row} + {moved}]", self.attribute, self.names[*scalars]));
-        }
-        let inner = self.enter("sums", [&columns(width)]);
-        self.out.line(format!("let y = {}", self.element(&self.names[tiles.vectors.0], &tiles.vectors.1)));
-        for row in 0..rows {
-            let (place, sum) = (place(tiles, row as i64), self.element("sums", &place(tiles, row as i64)));
-            self.store("sums", &place, &format!("{dtype}.to_bits ({dtype}.from_bits {sum} + x{row} * y)"));
-        }
-        self.leave("sums", outer + inner);
-    }
-
-    /// Stores what becomes of a tile of `rows` by `width`, and clears its sums. No loop here both reads and writes
-    /// floats: clang would keep a scalar copy of it in case they overlap, and then the sums in memory.
-    fn finish(&mut self, stage: &Stage, tiles: &Tiles, rows: usize, width: usize, state: &str) {
-        let (run, dtype) = (tiles.rows.block(&tiles.finish, rows), self.kernel.arrays[stage.target].ty.dtype);
-        let (names, attribute) = (self.names.clone(), self.attribute);
-        let sum = |row: i64| format!("{dtype}.from_bits ({attribute}sums[{}])", code::index(&place(tiles, row)));
-        if tiles.finish.body.len() > 1 {
-            let element = |array: ArrayId, at: &[Index]| match array == stage.target {
-                true => sum(at[0].constant),
-                false => format!("({attribute}{}[{}])", names[array], code::index(&at[0])),
-            };
-            let (body, depth) = (Body::new(self.kernel, &run.body), self.enter("sums", [&columns(width)]));
-            body.bind(self.out, self.library, |_| true, &element);
-            for (row, (_, value)) in (0..).zip(&run.stores) {
-                self.store("sums", &place(tiles, row), &format!("{dtype}.to_bits ({} - zero)", body.value(*value)));
-            }
-            self.leave("sums", depth);
-        }
-        let depth = self.enter(state, [&columns(width)]);
-        for (row, (address, _)) in (0..).zip(&run.stores) {
-            self.store(&names[tiles.target], address, &format!("{} - zero", sum(row)));
-            self.store("sums", &place(tiles, row), &format!("{dtype}.to_bits (zero * {dtype}.i32 (i32.i64 column))"));
-        }
-        self.leave(state, depth);
+        Stmt::Fold(fold) if fold.form == FoldForm::Tile => tiles.push((fold, rows)),
+        _ => {}
     }
 }
 
-/// Where the sum of `row` and the current column is.
-fn place(tiles: &Tiles, row: i64) -> Index {
-    Index::var(COLUMN, tiles.columns).offset(row * tiles.columns as i64)
+/// The array of a tile's sums. Those past the last column are never cleared, so each width has its own.
+fn sums(fold: &Fold) -> String {
+    format!("sums{}", fold.finish.lane.as_ref().map_or(1, |lane| lane.extent))
+}
+
+impl Writer<'_> {
+    /// Binds `zero` and the sums of `tiles`, and gives the names of the sums.
+    pub(super) fn declare_tiles(&mut self, tiles: &[(&Fold, usize)]) -> Vec<String> {
+        let Some(&(Fold { dtype, parts, .. }, _)) = tiles.first() else { return Vec::new() };
+        let bits = 8 * dtype.size();
+        for (fold, rows) in tiles {
+            self.out.line(format!("let {} = replicate {} 0u{bits}", sums(fold), rows * fold.width));
+        }
+        for (memory, _) in parts.iter().flat_map(|part| part.body.loads_along(Var::Column)).take(1) {
+            let byte = format!("u8.u{bits} ({dtype}.to_bits {})", self.element(memory, "0"));
+            self.out.line(format!("let zero = {dtype}.floor ({dtype}.u8 ({byte}) / 256)"));
+        }
+        tiles.iter().map(|(fold, _)| sums(fold)).collect()
+    }
+
+    pub(super) fn tile(&mut self, fold: &Fold, rows: &[Binding]) {
+        let (sums, dtype, attribute) = (sums(fold), fold.dtype, self.attribute);
+        let place = |row: usize| code::index(&Index::var(Var::Column, fold.width).offset((row * fold.width) as i64));
+        let values =
+            Vec::from_iter((0..rows.len()).map(|row| format!("{dtype}.from_bits ({attribute}{sums}[{}])", place(row))));
+        for part in &fold.parts {
+            // Where each row's scalars start may take divisions, which are done once for all steps.
+            let is_step = |var: Var| part.steps.iter().any(|step| step.var == var);
+            let start = |at: &Index| at.substitute(&|var| is_step(var).then(Index::default));
+            let mut scalars: Vec<(ArrayId, Index, String)> = Vec::new();
+            for (memory, at) in part.body.loads().filter(|(_, at)| !at[0].uses(Var::Column)) {
+                let moved = at[0].clone().plus(&start(&at[0]), -1);
+                for at in rows.iter().map(|row| row.apply(&at[0])) {
+                    if scalars.iter().all(|known| (known.0, &known.1) != (memory, &at)) && !moved.uses(Var::Row) {
+                        let from = format!("from{}", scalars.len());
+                        self.out.line(format!("let {from} = {}", code::index(&start(&at))));
+                        scalars.push((memory, at, self.element(memory, &format!("{from} + {}", code::index(&moved)))));
+                    }
+                }
+            }
+            let load = |memory, at: &[Index]| {
+                Some(scalars.iter().find(|known| (known.0, &known.1) == (memory, &at[0]))?.2.clone())
+            };
+            let depth = self.enter(&sums, &part.steps);
+            self.lanes(
+                &sums,
+                Leaf { load: &load, ..Leaf::new(part.lane.as_ref(), &part.body, rows) },
+                |own, row, bound| {
+                    let total = own.combined(fold.op, dtype, &format!("({})", values[row]), bound, part.term);
+                    own.set(&sums, &place(row), &format!("{dtype}.to_bits {total}"));
+                },
+            );
+            self.leave(&sums, depth);
+        }
+        // No loop below both reads and writes floats: clang would keep a scalar copy of it in case they overlap,
+        // and then the sums in memory.
+        let (finish, lane) = (&fold.finish, fold.finish.lane.as_ref());
+        if let (Update::Set(value), true) = (finish.store.update, finish.body.size() > 1) {
+            self.lanes(
+                &sums,
+                Leaf { accumulators: &values, ..Leaf::new(lane, &finish.body, rows) },
+                |own, row, bound| {
+                    own.set(&sums, &place(row), &format!("{dtype}.to_bits ({} - zero)", bound.value(value)));
+                },
+            );
+        }
+        let state = format!("({}, {sums})", self.name(finish.store.memory));
+        let depth = self.enter(&state, lane);
+        for (row, binding) in rows.iter().enumerate() {
+            self.store(
+                finish.store.memory,
+                &code::index(&binding.apply(&finish.store.at)),
+                &format!("{} - zero", values[row]),
+            );
+            self.set(&sums, &place(row), &format!("{dtype}.to_bits (zero * {dtype}.i32 (i32.i64 column))"));
+        }
+        self.leave(&state, depth);
+    }
 }

@@ -7,6 +7,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use num_integer::gcd;
 use smallvec::SmallVec;
 
 /// A variable of index arithmetic.
@@ -18,6 +19,18 @@ pub(crate) enum Var {
     Loop(u32),
     /// The result of this instruction of the stage: an index read from data and checked.
     Data(u32),
+    /// The row-major number of the work item. It and those below are counters of lowered loops, never of a kernel.
+    Number,
+    /// A position among the columns of a register tile.
+    Column,
+    /// A position among the rows that register tiles are cut from.
+    Row,
+    /// A panel of an operand, or a group of columns.
+    Panel,
+    /// A block of the steps of a long sum.
+    Block,
+    /// A repeat of a part of a lane loop.
+    Repeat,
 }
 
 /// A term's variable part.
@@ -137,6 +150,16 @@ impl Index {
             }
         }
         Some(stride)
+    }
+
+    /// The least number that it divides `var` by.
+    pub fn divisor(&self, var: Var) -> Option<usize> {
+        let of = |(atom, _): &(Atom, i64)| match atom {
+            Atom::Div(inner, by) | Atom::Mod(inner, by) if inner.stride(var) == Some(1) => Some(*by as usize),
+            Atom::Div(inner, _) | Atom::Mod(inner, _) | Atom::Clamp(inner, ..) => inner.divisor(var),
+            Atom::Var(..) => None,
+        };
+        self.terms.iter().filter_map(of).min()
     }
 
     /// Bounds on the value, both inclusive.
@@ -321,11 +344,29 @@ fn multiple(by: i64) -> impl Fn(i64) -> i64 {
     move |scale| if scale % by == 0 { scale / by } else { 0 }
 }
 
-fn gcd(a: i64, b: i64) -> i64 {
-    if b == 0 { a.abs() } else { gcd(b, a % b) }
+impl fmt::Display for Var {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Item(number) => write!(f, "w{number}"),
+            Self::Loop(number) => write!(f, "i{number}"),
+            Self::Data(number) => write!(f, "v{number}"),
+            Self::Number => f.write_str("w"),
+            Self::Column => f.write_str("column"),
+            Self::Row => f.write_str("row"),
+            Self::Panel => f.write_str("panel"),
+            Self::Block => f.write_str("block"),
+            Self::Repeat => f.write_str("repeat"),
+        }
+    }
 }
 
 impl fmt::Debug for Index {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl fmt::Display for Index {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (position, (atom, scale)) in self.terms.iter().enumerate() {
             f.write_str(if position > 0 { " + " } else { "" })?;
@@ -333,12 +374,10 @@ impl fmt::Debug for Index {
                 write!(f, "{scale}*")?;
             }
             match atom {
-                Atom::Var(Var::Item(n), _) => write!(f, "w{n}"),
-                Atom::Var(Var::Loop(n), _) => write!(f, "i{n}"),
-                Atom::Var(Var::Data(n), _) => write!(f, "v{n}"),
-                Atom::Div(inner, by) => write!(f, "(({inner:?}) / {by})"),
-                Atom::Mod(inner, by) => write!(f, "(({inner:?}) % {by})"),
-                Atom::Clamp(inner, low, high) => write!(f, "clamp({inner:?}, {low}, {high})"),
+                Atom::Var(var, _) => write!(f, "{var}"),
+                Atom::Div(inner, by) => write!(f, "(({inner}) / {by})"),
+                Atom::Mod(inner, by) => write!(f, "(({inner}) % {by})"),
+                Atom::Clamp(inner, low, high) => write!(f, "clamp({inner}, {low}, {high})"),
             }?;
         }
         match (self.terms.is_empty(), self.constant) {

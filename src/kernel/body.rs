@@ -112,16 +112,6 @@ impl Kernel {
     }
 }
 
-/// For each instruction, whether its value changes with a variable that passes `test`.
-pub(crate) fn varying(body: &[Instr], mut test: impl FnMut(Var) -> bool) -> Vec<bool> {
-    let mut varies: Vec<bool> = Vec::with_capacity(body.len());
-    for instr in body {
-        let own = instr.indices().iter().any(|index| index.any_var(&mut test));
-        varies.push(own || instr.operands().iter().any(|&operand| varies[operand]));
-    }
-    varies
-}
-
 /// `instr` with each operand given its `new` number.
 pub(super) fn renumbered(instr: &Instr, new: impl Fn(InstrId) -> InstrId + Copy) -> Instr {
     match *instr {

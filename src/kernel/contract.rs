@@ -1,14 +1,11 @@
 //! Turning a sum of products into register tiles.
 //!
-//! A tile is a few rows by one or two vectors. One operand gives whole vectors along the lane axis,
+//! A tile is a few rows by a few vectors. One operand gives whole vectors along the lane axis,
 //! the other single elements; an operand that cannot be read that way is first packed into a local.
 
-use super::{Array, Instr, InstrId, Kernel, Machine, Role, Span, Stage, Work, lanes};
+use super::{Array, Instr, InstrId, Kernel, Profile, Role, Span, Stage, Work, lanes};
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp, TensorType};
-
-/// The counter of a position within a tile's columns; no stage has this many loops.
-pub(crate) const COLUMN: Var = Var::Loop(u32::MAX);
 
 /// The two loads that a stage sums the products of.
 #[derive(Clone, Copy)]
@@ -44,22 +41,22 @@ pub(super) fn tile(
     kernel: &mut Kernel,
     stage: &mut Stage,
     product: Product,
-    machine: &Machine,
+    profile: &Profile,
     preferred: Option<usize>,
 ) -> bool {
     let rank = kernel.arrays[stage.target].region.len();
-    let form = |lane: usize| form(kernel, stage, product, machine, lane);
+    let form = |lane: usize| form(kernel, stage, product, profile, lane);
     let cheapest = || (0..rank).rev().filter_map(form).min_by(|a, b| a.cost.total_cmp(&b.cost));
     let Some(form) =
-        preferred.and_then(form).or_else(cheapest).filter(|form| form.cost < untiled_cost(kernel, stage, machine))
+        preferred.and_then(form).or_else(cheapest).filter(|form| form.cost < untiled_cost(kernel, stage, profile))
     else {
         return false;
     };
     if form.pack {
-        pack(kernel, stage, form.vectors, Some(form.lane), machine);
+        pack(kernel, stage, form.vectors, Some(form.lane), profile);
     }
     if !steps_evenly(kernel, stage, &address(kernel, stage, form.scalars)) {
-        pack(kernel, stage, form.scalars, None, machine);
+        pack(kernel, stage, form.scalars, None, profile);
     }
     // The last vector of a row may reach past the row's end.
     let mut read =
@@ -88,14 +85,13 @@ fn steps_evenly(kernel: &Kernel, stage: &Stage, address: &Index) -> bool {
     (rank..rank + stage.folded.len()).all(|fold| address.stride(Var::Loop(fold as u32)).is_some())
 }
 
-/// `address` with the lane's counter counting whole tiles, and [`COLUMN`] the position in one.
-pub(crate) fn by_panels(address: &Index, lane: usize, extent: usize, columns: usize) -> Index {
-    let var = Var::Loop(lane as u32);
-    let position = Index::var(COLUMN, columns).plus(&Index::var(var, extent.div_ceil(columns)), columns as i64);
+/// `address` with the lane's counter `var` counting whole tiles, and [`Var::Column`] the position in one.
+pub(crate) fn by_panels(address: &Index, var: Var, extent: usize, columns: usize) -> Index {
+    let position = Index::var(Var::Column, columns).plus(&Index::var(var, extent.div_ceil(columns)), columns as i64);
     address.substitute(&|other| (other == var).then(|| position.clone()))
 }
 
-fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Machine, lane: usize) -> Option<Form> {
+fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, profile: &Profile, lane: usize) -> Option<Form> {
     let target = &kernel.arrays[stage.target];
     let (span, size) = (&target.region[lane], target.ty.shape[lane]);
     let uses =
@@ -105,25 +101,21 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
         (true, false) => (b, a),
         _ => return None,
     };
-    if span.extent < machine.vectorize_threshold.max(2) || span.clipped(size).0 {
+    if span.extent < profile.vectorize_threshold.max(2) || span.clipped(size).0 {
         return None;
     }
-    let width = machine.target.lanes(target.ty.dtype);
-    let columns = if span.extent <= width { width } else { 2 * width };
+    let width = profile.lanes(target.ty.dtype);
+    let columns = if span.extent <= width { width } else { profile.panel(target.ty.dtype) };
     let height: usize =
         (0..target.region.len()).filter(|&axis| !uses(vectors, axis)).map(|axis| target.region[axis].extent).product();
-    let time = |rows: usize| {
-        let tiles = height.div_ceil(rows);
-        let (short, tall) = (height / tiles, height % tiles);
-        (tiles - tall) as f64 * step_time(short, columns / width) + tall as f64 * step_time(short + 1, columns / width)
-    };
-    let tallest = if columns == width { 8 } else { machine.tallest_tile() };
-    let rows = tallest.min(height);
+    let rows = height.min(if columns == width { profile.forms.narrow_tile_rows } else { profile.forms.tile_rows });
+    let times = even_blocks(height, rows).map(|(rows, count)| count as f64 * profile.step_time(rows, columns / width));
+    let costs = &profile.costs;
 
     let (array, at) = stage.loads().nth(vectors)?;
     let source = &kernel.arrays[array];
-    let panelled = by_panels(&source.address(at), lane, span.extent, columns);
-    let contiguous = panelled.stride(COLUMN) == Some(1) && steps_evenly(kernel, stage, &panelled);
+    let panelled = by_panels(&source.address(at), Var::Loop(lane as u32), span.extent, columns);
+    let contiguous = panelled.stride(Var::Column) == Some(1) && steps_evenly(kernel, stage, &panelled);
     // Whole vectors are read even where the axis ends, which only padded memory allows.
     let aligned = span.origin.div_mod(columns as i64).1 == Index::default();
     let padded = source.role == Role::Local
@@ -141,45 +133,53 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, machine: &Mach
     let packing = if !pack {
         0.0
     } else if contiguous {
-        2.0
+        costs.pack_vector
     } else {
-        1.5 * width as f64
+        costs.pack_element * width as f64
     };
     // A result whose lanes needed a transposed operand usually has to be transposed back, and one
     // whose scalars come from panels reads them a cache line apart.
     let in_panels = stage.loads().nth(scalars).is_some_and(|(array, at)| {
-        at.len() > 1 && !at[at.len() - 1].is_affine() && kernel.arrays[array].ty.shape.last() == Some(&(2 * width))
+        at.len() > 1
+            && !at[at.len() - 1].is_affine()
+            && kernel.arrays[array].ty.shape.last() == Some(&profile.panel(target.ty.dtype))
     });
-    let turning = 0.1 * f64::from(u8::from(!contiguous) + u8::from(in_panels));
-    let cost = (time(rows) / (columns / width) as f64 * waste + packing) / height as f64 + turning;
+    let turning = costs.turning * f64::from(u8::from(!contiguous) + u8::from(in_panels));
+    let cost = (times.iter().sum::<f64>() / (columns / width) as f64 * waste + packing) / height as f64 + turning;
     Some(Form { lane, scalars, vectors, rows, columns, pack, cost })
 }
 
 /// Whether a tile's columns, as `index` on the last axis of `source`, always stay within that axis.
 fn is_panel_position(index: &Index, source: &Array, lane: usize, span: &Span, columns: usize) -> bool {
-    let position = by_panels(index, lane, span.extent, columns);
-    position.uses(COLUMN) && source.ty.shape.last().is_some_and(|&width| position.bounds().1 < width as i64)
+    let position = by_panels(index, Var::Loop(lane as u32), span.extent, columns);
+    position.uses(Var::Column) && source.ty.shape.last().is_some_and(|&width| position.bounds().1 < width as i64)
 }
 
-/// The time of one step of a tile, in vector multiply-adds: it waits for those, for their latency,
-/// or for its loads, and the loads are never quite free.
-pub(crate) fn step_time(rows: usize, vectors: usize) -> f64 {
-    let (products, loads) = ((rows * vectors) as f64, (rows + 2 * vectors) as f64);
-    products.max(4.0).max(loads) + 0.6 * vectors as f64
+/// `height` rows in blocks of at most `most`, as even as can be: the rows and the count of the taller blocks,
+/// and of the shorter.
+pub(crate) fn even_blocks(height: usize, most: usize) -> [(usize, usize); 2] {
+    let count = height.div_ceil(most.max(1)).max(1);
+    let (short, tall) = (height / count, height % count);
+    [(short + 1, tall), (short, count - tall)]
 }
 
 /// As [`Form::cost`], for the best plain reduction.
-fn untiled_cost(kernel: &Kernel, stage: &Stage, machine: &Machine) -> f64 {
-    let width = machine.target.lanes(kernel.arrays[stage.target].ty.dtype) as f64;
-    let Some(lane) = lanes::cheapest_lane(kernel, stage, machine) else { return 3.0 * width };
+fn untiled_cost(kernel: &Kernel, stage: &Stage, profile: &Profile) -> f64 {
+    let width = profile.lanes(kernel.arrays[stage.target].ty.dtype) as f64;
+    let costs = &profile.costs;
+    let Some(lane) = lanes::cheapest_lane(kernel, stage, profile) else { return costs.untiled_scalar * width };
     let contiguous = |load| matches!(address(kernel, stage, load).stride(Var::Loop(lane as u32)), Some(0 | 1));
-    let setup = if lane < kernel.arrays[stage.target].region.len() { 8.0 } else { 40.0 };
-    (if contiguous(0) && contiguous(1) { 3.5 } else { 2.0 * width })
+    let setup = if lane < kernel.arrays[stage.target].region.len() {
+        costs.untiled_axis_setup
+    } else {
+        costs.untiled_folded_setup
+    };
+    (if contiguous(0) && contiguous(1) { costs.untiled_vector } else { costs.untiled_element * width })
         + setup * width / kernel.loop_extents(stage)[lane] as f64
 }
 
 /// Copies what `load` reads into a new local, with one axis for each loop that it uses.
-fn pack(kernel: &mut Kernel, stage: &mut Stage, load: InstrId, lane: Option<usize>, machine: &Machine) {
+fn pack(kernel: &mut Kernel, stage: &mut Stage, load: InstrId, lane: Option<usize>, profile: &Profile) {
     let target = &kernel.arrays[stage.target];
     let whole = stage.folded.iter().map(|&extent| (Span { origin: Index::default(), extent }, extent));
     let loops: Vec<(Span, usize)> =
@@ -208,8 +208,8 @@ fn pack(kernel: &mut Kernel, stage: &mut Stage, load: InstrId, lane: Option<usiz
     let array = kernel.arrays.len();
     kernel.arrays.push(Array { role: Role::Local, ty, region, strides: Vec::new(), capacity: 0, reuses: None });
     let mut copy = Stage { target: array, folded: Vec::new(), body, work: Work::Map(0), lane: lane.and_then(axis_of) };
-    copy.lane = copy.lane.or_else(|| lanes::cheapest_lane(kernel, &copy, machine));
-    lanes::lay_out(kernel, &copy, machine);
+    copy.lane = copy.lane.or_else(|| lanes::cheapest_lane(kernel, &copy, profile));
+    lanes::lay_out(kernel, &copy, profile);
     kernel.stages.push(copy);
     stage.body[load] = Instr::Load { array, at };
 }

@@ -7,18 +7,10 @@
 use rustc_hash::FxHashMap;
 
 use super::body::{binary_weight, renumbered, renumbered_index, unary_weight};
+use super::profile::Forms;
 use super::{Array, ArrayId, Cone, ConeNode, ConeOp, Instr, InstrId, Kernel, Role, Span, Stage, Work};
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, Contraction, DType, Op, ReduceOp, Scalar, TensorType};
-
-/// A reduction of at most this many elements is written out where it is used.
-const MAX_UNROLLED: usize = 9;
-/// The same for a contraction.
-const MAX_UNROLLED_PRODUCTS: usize = 25;
-/// A value read in more ways than this is stored, whatever it costs.
-const MAX_INLINE_READINGS: usize = 18;
-/// A cone that needs more readings of one value than this has no kernel.
-const MAX_READINGS: usize = 200;
 
 /// An instruction that may not be known yet.
 enum Pending {
@@ -37,6 +29,7 @@ struct Reading {
 
 struct Drafter<'a> {
     cone: &'a Cone,
+    forms: &'a Forms,
     arrays: Vec<Array>,
     /// Last stage first; each with its instructions so far and the number of points that it visits.
     stages: Vec<(Stage, Vec<Pending>, f64)>,
@@ -49,9 +42,10 @@ struct Drafter<'a> {
 ///
 /// A value is made a local when recomputing it would waste more than `tolerance` operations per
 /// element. With none, only folds are locals, and contractions are plain sums.
-pub(super) fn draft(cone: &Cone, tolerance: Option<f64>) -> Option<(Kernel, Vec<usize>)> {
+pub(super) fn draft(cone: &Cone, forms: &Forms, tolerance: Option<f64>) -> Option<(Kernel, Vec<usize>)> {
     let mut drafter = Drafter {
         cone,
+        forms,
         arrays: Vec::new(),
         stages: Vec::new(),
         readings: cone.nodes.iter().map(|_| Vec::new()).collect(),
@@ -70,7 +64,7 @@ pub(super) fn draft(cone: &Cone, tolerance: Option<f64>) -> Option<(Kernel, Vec<
         let shape = cone.layout.as_ref().map_or(ty.shape.clone(), |layout| layout.stored_shape(&ty.shape));
         drafter.array(Role::Write(number), ty.dtype, shape);
     }
-    let weights = weights(cone);
+    let weights = weights(cone, forms);
     for node in (0..cone.nodes.len()).rev().filter(|&node| cone.nodes[node].ty.elements() > 0) {
         let result = cone.results.iter().position(|&result| result == node);
         if let Some(number) = result {
@@ -94,16 +88,18 @@ pub(super) fn draft(cone: &Cone, tolerance: Option<f64>) -> Option<(Kernel, Vec<
 ///
 /// A contraction is, only if one operand has no axis of its own, as in a depthwise convolution: then
 /// a register tile would reuse nothing.
-fn unrolled(cone: &Cone, node: &ConeNode) -> Option<Vec<usize>> {
+fn unrolled(cone: &Cone, node: &ConeNode, forms: &Forms) -> Option<Vec<usize>> {
     let shape = |arg: usize| &cone.nodes[node.args[arg]].ty.shape;
     let (folded, most): (Vec<usize>, _) = match &node.op {
-        ConeOp::Compute(Op::Reduce(_, axes)) => (axes.iter().map(|&axis| shape(0)[axis]).collect(), MAX_UNROLLED),
+        ConeOp::Compute(Op::Reduce(_, axes)) => {
+            (axes.iter().map(|&axis| shape(0)[axis]).collect(), forms.unrolled_fold)
+        }
         ConeOp::Compute(Op::Contract(spec)) => {
             let extents = spec.extents(shape(0), shape(1)).ok()?;
             let within =
                 |own: &[usize], other: &[usize]| own.iter().all(|label| extents[*label] == 1 || other.contains(label));
             (within(&spec.left, &spec.right) || within(&spec.right, &spec.left)).then_some(())?;
-            (extents[spec.rank..].to_vec(), MAX_UNROLLED_PRODUCTS)
+            (extents[spec.rank..].to_vec(), forms.unrolled_products)
         }
         _ => return None,
     };
@@ -111,11 +107,11 @@ fn unrolled(cone: &Cone, node: &ConeNode) -> Option<Vec<usize>> {
 }
 
 /// What computing one element of each node would take, down to the loads and folds.
-fn weights(cone: &Cone) -> Vec<f64> {
+fn weights(cone: &Cone, forms: &Forms) -> Vec<f64> {
     let mut weights: Vec<f64> = Vec::with_capacity(cone.nodes.len());
     for node in &cone.nodes {
         let below: f64 = node.args.iter().map(|&arg| weights[arg]).sum();
-        let terms = unrolled(cone, node).map(|folded| folded.iter().product::<usize>() as f64);
+        let terms = unrolled(cone, node, forms).map(|folded| folded.iter().product::<usize>() as f64);
         let weight = match &node.op {
             ConeOp::Compute(Op::Literal(..)) => 0.0,
             ConeOp::Compute(op) if !op.is_fold() || terms.is_some() => match op {
@@ -227,13 +223,13 @@ impl Drafter<'_> {
         if readings.is_empty() {
             return Some(());
         }
-        let looped = op.is_fold() && unrolled(self.cone, own).is_none();
+        let looped = op.is_fold() && unrolled(self.cone, own, self.forms).is_none();
         let movable = !matches!(op, Op::View(_));
         let needed = looped || (movable && readings.iter().any(|reading| reading.from_memory));
         let repeats =
             readings.iter().map(|reading| self.stages[reading.stage].2).sum::<f64>() / own.ty.elements() as f64;
         let worthwhile = tolerance.is_some_and(|tolerance| {
-            (repeats - 1.0) * (weight - 1.0) > tolerance || readings.len() > MAX_INLINE_READINGS
+            (repeats - 1.0) * (weight - 1.0) > tolerance || readings.len() > self.forms.inline_readings
         });
         if needed && !(own.may_be_local || is_result || op.is_leaf()) {
             return None;
@@ -249,7 +245,7 @@ impl Drafter<'_> {
             self.stages[stage].0.work = Work::Map(self.read(node, stage, Index::loops(0, &own.ty.shape), false));
         }
         let readings = std::mem::take(&mut self.readings[node]);
-        if readings.len() > MAX_READINGS {
+        if readings.len() > self.forms.most_readings {
             return None;
         }
         for reading in readings {
@@ -334,7 +330,7 @@ impl Drafter<'_> {
                 )));
             }
             Op::Reduce(..) | Op::Contract(_) => {
-                let folded = unrolled(cone, &cone.nodes[node])?;
+                let folded = unrolled(cone, &cone.nodes[node], self.forms)?;
                 let mut total = None;
                 for step in 0..folded.iter().product::<usize>() {
                     let (combine, next) = self.term(node, op, reading, Index::from(step as i64).unflatten(&folded))?;

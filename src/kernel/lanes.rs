@@ -3,15 +3,13 @@
 //! Stages are visited in order, so the layout of everything that a stage reads is already known.
 
 use super::contract::{self, Product};
-use super::{ArrayId, Instr, Kernel, Machine, Role, Stage, Work};
-use crate::ir::index::{Index, Var};
-
-/// Rows this many bytes apart fall on few cache sets, so such a local's rows are set further apart.
-const CONFLICT_BYTES: usize = 1024;
+use super::profile::Items;
+use super::{ArrayId, Instr, Kernel, Profile, Role, Stage, Work};
+use crate::ir::index::{Atom, Index, Var};
 
 /// Sets the lanes, layouts and register tiles of a tiled kernel. With an `axis` of the results, every
 /// stage that can runs its lanes along that axis.
-pub(super) fn assign(kernel: &mut Kernel, machine: &Machine, axis: Option<usize>) {
+pub(super) fn assign(kernel: &mut Kernel, profile: &Profile, axis: Option<usize>) {
     let preferred = preferences(kernel, axis);
     let mut last_reader = vec![0; kernel.arrays.len()];
     for (number, stage) in kernel.stages.iter().enumerate() {
@@ -19,17 +17,17 @@ pub(super) fn assign(kernel: &mut Kernel, machine: &Machine, axis: Option<usize>
     }
     for (number, mut stage) in std::mem::take(&mut kernel.stages).into_iter().enumerate() {
         let extents = kernel.loop_extents(&stage);
-        let preferred = preferred[stage.target].filter(|&lane| extents[lane] >= machine.vectorize_threshold);
-        if !machine.target.backend.is_gpu() && !matches!(stage.work, Work::Scatter { .. } | Work::ArgReduce { .. }) {
+        let preferred = preferred[stage.target].filter(|&lane| extents[lane] >= profile.vectorize_threshold);
+        if profile.forms.items == Items::Boxes && !matches!(stage.work, Work::Scatter { .. } | Work::ArgReduce { .. }) {
             split_folds(kernel, &mut stage);
             let tiled = Product::of(kernel, &stage)
-                .is_some_and(|product| contract::tile(kernel, &mut stage, product, machine, preferred));
+                .is_some_and(|product| contract::tile(kernel, &mut stage, product, profile, preferred));
             if !tiled {
-                stage.lane = preferred.or_else(|| cheapest_lane(kernel, &stage, machine));
+                stage.lane = preferred.or_else(|| cheapest_lane(kernel, &stage, profile));
             }
         }
         if kernel.arrays[stage.target].role == Role::Local {
-            lay_out(kernel, &stage, machine);
+            lay_out(kernel, &stage, profile);
             reuse(kernel, &stage, |array| last_reader.get(array) == Some(&number));
         }
         kernel.stages.push(stage);
@@ -55,8 +53,7 @@ fn split_folds(kernel: &Kernel, stage: &mut Stage) {
     let mut fold = 0;
     while fold < stage.folded.len() && matches!(stage.work, Work::Reduce(..)) {
         let var = Var::Loop((rank + fold) as u32);
-        let divisor =
-            stage.loads().find_map(|(array, at)| super::nest::divisor(&kernel.arrays[array].address(at), var));
+        let divisor = stage.loads().find_map(|(array, at)| kernel.arrays[array].address(at).divisor(var));
         match divisor.filter(|&by| by < stage.folded[fold] && stage.folded[fold].is_multiple_of(by)) {
             Some(by) => {
                 stage.folded[fold] /= by;
@@ -71,11 +68,11 @@ fn split_folds(kernel: &Kernel, stage: &mut Stage) {
 }
 
 /// The loop along which the stage's memory is nearest to contiguous.
-pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -> Option<usize> {
+pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, profile: &Profile) -> Option<usize> {
     let (target, extents) = (&kernel.arrays[stage.target], kernel.loop_extents(stage));
     let allowed = |&lane: &usize| match stage.work {
         Work::Scan { axis, .. } if axis == lane => false,
-        _ => extents[lane] >= if lane < target.region.len() { 2 } else { machine.vectorize_threshold.max(2) },
+        _ => extents[lane] >= if lane < target.region.len() { 2 } else { profile.vectorize_threshold.max(2) },
     };
     let lanes: Vec<usize> = (0..extents.len()).rev().filter(allowed).collect();
     if lanes.len() <= 1 {
@@ -93,7 +90,7 @@ pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -
             None => streams.push((address, 1.0)),
         }
     }
-    let width = machine.target.lanes(target.ty.dtype) as f64;
+    let width = profile.lanes(target.ty.dtype) as f64;
     let cost = |lane: usize| {
         let var = Var::Loop(lane as u32);
         // An axis that continues this one in memory lengthens its loop.
@@ -106,21 +103,44 @@ pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, machine: &Machine) -
                 && streams.iter().all(|(address, _)| next(address) == Some(true))
         };
         let length = (extents[lane] * (0..lane).find(continues).map_or(1, |outer| extents[outer])) as f64;
-        let access = |address: &Index| match address.stride(var).or_else(|| super::nest::stride_in_runs(address, var)) {
+        let access = |address: &Index| match address
+            .stride(var)
+            .or_else(|| stride_in_runs(address, var, profile.vectorize_threshold as i64))
+        {
             Some(-1..=1) => 1.0,
-            Some(2..=4) => 4.0,
+            Some(2..=4) => profile.costs.interleaved_lane,
             _ => width,
         };
         let work =
             streams.iter().map(|(address, count)| count * access(address)).sum::<f64>() + stage.body.len() as f64;
-        let setup = if lane < target.region.len() { 4.0 } else { 30.0 };
+        let setup =
+            if lane < target.region.len() { profile.costs.axis_lane_setup } else { profile.costs.folded_lane_setup };
         (work / width).max(stage.body.len() as f64 / length) + setup / length
     };
     lanes.into_iter().map(|lane| (cost(lane), lane)).min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, lane)| lane)
 }
 
+/// The step of `index` along `var` once that loop is cut at its borders, or into periods of at least
+/// `shortest` steps, if it can tell.
+fn stride_in_runs(index: &Index, var: Var, shortest: i64) -> Option<i64> {
+    let mut stride = 0;
+    for (atom, scale) in index.terms.iter().filter(|(atom, _)| atom.any_var(&mut |other| other == var)) {
+        let step = match atom {
+            Atom::Var(..) => 1,
+            Atom::Clamp(inner, ..) if inner.terms.len() == 1 => inner.stride(var)?,
+            Atom::Mod(inner, by) if *by >= shortest => {
+                stride_in_runs(inner, var, shortest).filter(|&step| step <= 1)?
+            }
+            Atom::Div(_, by) if *by >= shortest => 0,
+            _ => return None,
+        };
+        stride += scale * step;
+    }
+    Some(stride)
+}
+
 /// Puts the lane's axis of the stage's local innermost.
-pub(super) fn lay_out(kernel: &mut Kernel, stage: &Stage, machine: &Machine) {
+pub(super) fn lay_out(kernel: &mut Kernel, stage: &Stage, profile: &Profile) {
     let array = &mut kernel.arrays[stage.target];
     let rank = array.region.len();
     let inner = stage.lane.filter(|&lane| lane < rank);
@@ -131,8 +151,8 @@ pub(super) fn lay_out(kernel: &mut Kernel, stage: &Stage, machine: &Machine) {
         let mut pitch = array.region[axis].extent;
         if let (Work::Contract { columns, .. }, true) = (&stage.work, Some(axis) == inner) {
             pitch = pitch.next_multiple_of(*columns);
-            if (pitch * array.ty.dtype.size()).is_multiple_of(CONFLICT_BYTES) {
-                pitch += machine.target.lanes(array.ty.dtype);
+            if (pitch * array.ty.dtype.size()).is_multiple_of(profile.forms.conflict_bytes) {
+                pitch += profile.lanes(array.ty.dtype);
             }
         }
         array.capacity *= pitch;

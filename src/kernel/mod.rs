@@ -9,32 +9,22 @@ pub(crate) mod body;
 mod cone;
 pub(crate) mod contract;
 mod draft;
-mod epilogue;
-pub(crate) mod jam;
 mod lanes;
-pub(crate) mod nest;
-pub(crate) mod registers;
+mod print;
+pub(crate) mod profile;
 mod schedule;
 mod shape;
 mod target;
 mod tile;
 
 pub(crate) use cone::{Cone, ConeNode, ConeOp};
-pub(crate) use schedule::{Drafts, Machine, Schedule};
+pub(crate) use profile::Profile;
+pub(crate) use schedule::{Drafts, Schedule};
 pub use target::{Backend, Emitter, Target};
 pub(crate) use tile::footprint;
 
 use crate::ir::index::Index;
 use crate::ir::{BinaryOp, DType, ReduceOp, Scalar, TensorType, UnaryOp};
-
-/// Tiles that do not lie end to end are put in order by one thread, up to this many bytes.
-pub(crate) const SEQUENTIAL_COPY_BYTES: usize = 256 << 10;
-
-/// Beyond this many bytes they are put in order a wave at a time, so that the result is not held twice.
-pub(crate) const WHOLE_COPY_BYTES: usize = 2 << 20;
-
-/// The threads that a GPU is taken to run at once.
-pub(crate) const GPU_THREADS: usize = 16_384;
 
 /// An array of a kernel.
 pub(crate) type ArrayId = usize;

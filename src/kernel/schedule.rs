@@ -1,28 +1,8 @@
 //! The short menu of ways to run a cone, and the kernel that each one gives.
 
-use super::{Cone, Kernel, Role, Target, draft, lanes, tile};
+use super::profile::Items;
+use super::{Cone, Kernel, Profile, Role, draft, lanes, tile};
 use crate::ir::Op;
-
-/// Recomputation tolerated before a value becomes a local, in operations per element: little, and much.
-const TOLERANCES: [f64; 2] = [2.5, 40.0];
-/// No item is made smaller than this much work, which is well above what starting one costs.
-const MIN_ITEM_WORK: f64 = 2048.0;
-
-/// What code forms are chosen for.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Machine {
-    pub target: Target,
-    /// The shortest axis that gets the lane-split or register-tiled form.
-    pub vectorize_threshold: usize,
-}
-
-impl Machine {
-    /// The most rows of a tile two vectors wide that leave registers for its operands. With 16
-    /// registers, clang spills the sums of six rows, which halves the speed.
-    pub(super) fn tallest_tile(&self) -> usize {
-        if self.target.vector_bytes >= 64 { 7 } else { 5 }
-    }
-}
 
 /// One way to run a cone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -45,10 +25,11 @@ pub(crate) struct Drafts {
 }
 
 impl Drafts {
-    pub fn new(cone: &Cone, machine: &Machine) -> Self {
-        let mut drafts: Vec<_> = match machine.target.backend.is_gpu() {
-            true => draft::draft(cone, None).into_iter().collect(),
-            false => TOLERANCES.iter().filter_map(|&tolerance| draft::draft(cone, Some(tolerance))).collect(),
+    pub fn new(cone: &Cone, profile: &Profile) -> Self {
+        let forms = &profile.forms;
+        let mut drafts: Vec<_> = match forms.tolerances {
+            [] => draft::draft(cone, forms, None).into_iter().collect(),
+            tolerances => tolerances.iter().filter_map(|&each| draft::draft(cone, forms, Some(each))).collect(),
         };
         drafts.dedup();
         let (kernels, held) = drafts.into_iter().unzip();
@@ -56,12 +37,12 @@ impl Drafts {
     }
 
     /// The kernel for `schedule`, if it has one.
-    pub fn kernel(&self, schedule: &Schedule, machine: &Machine) -> Option<Kernel> {
+    pub fn kernel(&self, schedule: &Schedule, profile: &Profile) -> Option<Kernel> {
         let mut kernel = tile::tile(self.kernels.get(schedule.draft)?, &schedule.tile)?;
-        lanes::assign(&mut kernel, machine, schedule.lane);
+        lanes::assign(&mut kernel, profile, schedule.lane);
         // A GPU thread keeps scalars only, and none for an update. A scan is parallel there, and alone.
         let locals = || kernel.arrays.iter().filter(|array| array.role == Role::Local);
-        let fits = !machine.target.backend.is_gpu()
+        let fits = profile.forms.items == Items::Boxes
             || locals().all(|array| array.capacity == 1 && !kernel.has_scatter())
             || kernel.lone_scan().is_some();
         fits.then_some(kernel)
@@ -73,7 +54,7 @@ impl Drafts {
     }
 
     /// Families of schedules for the first draft, each to be tried in order while that pays.
-    pub fn menu(&self, machine: &Machine) -> Vec<Vec<Schedule>> {
+    pub fn menu(&self, profile: &Profile) -> Vec<Vec<Schedule>> {
         let mut families = Vec::new();
         let Some(kernel) = self.kernels.first() else { return families };
         let mut family = |tiles: Vec<Vec<usize>>, lane: Option<usize>| {
@@ -87,7 +68,7 @@ impl Drafts {
             family(vec![shape.to_vec()], None);
             return families;
         }
-        if machine.target.backend.is_gpu() {
+        if profile.forms.items == Items::Elements {
             let whole = |axis: usize| if kernel.lone_scan() == Some(axis) { shape[axis] } else { 1 };
             family(vec![(0..shape.len()).map(whole).collect()], None);
             return families;
@@ -97,9 +78,9 @@ impl Drafts {
             .iter()
             .map(|stage| kernel.loop_extents(stage).iter().map(|&n| n as f64).product::<f64>())
             .sum();
-        let most = ((work / MIN_ITEM_WORK) as usize).min(shape.iter().product());
+        let most = ((work / profile.forms.least_item_work) as usize).min(shape.iter().product());
         let (threads, panel) =
-            (machine.target.threads.max(1), 2 * machine.target.lanes(kernel.arrays[kernel.stages[0].target].ty.dtype));
+            (profile.target.threads.max(1), profile.panel(kernel.arrays[kernel.stages[0].target].ty.dtype));
         // Beyond a few items for each thread, the cost changes slowly.
         let next = |count: &usize| count.checked_mul(if *count < 8 * threads { 2 } else { 4 });
         let counts = std::iter::successors(Some(threads), next).take_while(|&count| count <= most);

@@ -1,17 +1,8 @@
 //! What follows from a kernel's arrays: addresses, clipping, and whether it only copies.
 
-use super::{Array, ArrayId, GPU_THREADS, Instr, Kernel, Role, Span, Stage, Work};
+use super::{Array, ArrayId, Instr, Kernel, Role, Span, Stage, Work};
 use crate::ir::index::{Index, Var};
 use crate::ir::row_major;
-
-/// The fewest items for each thread, and operations in each, that are worth handing out one by one.
-const BALANCED: (usize, usize) = (4, 1 << 20);
-
-/// The longest fold that is never spread over a GPU's threads.
-const SHORT_FOLD: usize = 32;
-
-/// About how many bytes of tiles are computed aside before they are copied over their donors.
-const WAVE_BYTES: usize = 1 << 20;
 
 impl Span {
     /// Whether some item's span reaches outside an axis of `size`: before it, and after it.
@@ -31,6 +22,16 @@ impl Array {
     /// The extent of the item's region on each axis.
     pub fn extents(&self) -> Vec<usize> {
         self.region.iter().map(|span| span.extent).collect()
+    }
+
+    /// The elements of the item's region.
+    pub fn region_elements(&self) -> usize {
+        self.region.iter().map(|span| span.extent).product()
+    }
+
+    /// The bytes of the item's region.
+    pub fn region_bytes(&self) -> usize {
+        self.region_elements() * self.ty.dtype.size()
     }
 
     /// Where the element `at` is in the array's memory.
@@ -84,52 +85,12 @@ impl Kernel {
         self.stages.iter().map(of).fold(0, usize::saturating_add)
     }
 
-    /// Whether threads take the items one by one as they come free, and not half each.
-    pub fn is_balanced_at_run_time(&self, threads: usize) -> bool {
-        self.item_count() >= BALANCED.0 * threads && self.item_operations() >= BALANCED.1
-    }
-
-    /// How many items are computed aside at a time, when their tiles are then copied over a donor.
-    pub fn wave(&self, threads: usize) -> usize {
-        let bytes = |result: &Array| result.extents().iter().product::<usize>() * result.ty.dtype.size();
-        let bytes: usize = self.results().map(|(_, result)| bytes(result)).sum();
-        (WAVE_BYTES / bytes.max(1)).max(1).next_multiple_of(threads.max(1))
-    }
-
     /// The array whose memory `array` lives in: itself, unless it takes over a local's.
     pub fn home(&self, mut array: ArrayId) -> ArrayId {
         while let Some(donor) = self.arrays[array].reuses {
             array = donor;
         }
         array
-    }
-
-    /// The local that can live in the item's tile of `result`: it lies the same way, needs no clearing,
-    /// and is last read, element by element, by the stage that fills the tile.
-    pub fn lodger(&self, result: ArrayId) -> Option<ArrayId> {
-        let (tile, place) = (&self.arrays[result], self.stages.iter().position(|stage| stage.target == result)?);
-        let (stage, later, own) = (&self.stages[place], &self.stages[place + 1..], tile.coordinates());
-        let needs_no_clearing = |filling: &Stage| match filling.work {
-            Work::Map(_) => !filling.body.iter().any(|instr| matches!(instr, Instr::Inside { .. })),
-            _ => matches!(filling.work, Work::Contract { .. }),
-        };
-        let fits = |&array: &ArrayId| {
-            let local = &self.arrays[array];
-            (local.role, local.ty.dtype, &local.region) == (Role::Local, tile.ty.dtype, &tile.region)
-                && self.arrays[self.home(array)].capacity == tile.extents().iter().product::<usize>()
-                && local.address(&own) == tile.address_in_region(&own, &row_major(&tile.extents()))
-                && stage.loads().all(|(other, at)| other != array || at == own)
-                && later.iter().all(|later| later.loads().all(|load| load.0 != array))
-                && self.stages.iter().filter(|filling| filling.target == self.home(array)).all(needs_no_clearing)
-        };
-        stage.loads().map(|load| load.0).find(fits).map(|local| self.home(local))
-    }
-
-    /// Whether, on a GPU, `stage` is a reduction that each item's own thread runs as a loop.
-    pub fn folds_in_one_thread(&self, stage: &Stage) -> bool {
-        matches!(stage.work, Work::Reduce(..))
-            && !stage.folded.is_empty()
-            && (self.item_count() >= GPU_THREADS || stage.folded.iter().product::<usize>() <= SHORT_FOLD)
     }
 
     /// The extent of each loop of `stage`, by its number.

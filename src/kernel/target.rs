@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::{DType, named_enum};
+use crate::ir::named_enum;
 use crate::rules::FloatTier;
 
 named_enum! {
@@ -76,11 +76,6 @@ impl Target {
             emitter: Emitter::Futhark,
             float_tier: FloatTier::default(),
         }
-    }
-
-    /// The elements in one vector. Narrow types are counted as 32 bits wide.
-    pub(crate) fn lanes(&self, dtype: DType) -> usize {
-        (self.vector_bytes / dtype.size().max(4)).max(1)
     }
 }
 

@@ -18,7 +18,7 @@ pub fn explain(program: &Program, options: &Options) -> Result<Explanation> {
 impl Saturated {
     /// Explains the plan that [`select`](Self::select) makes under the same options.
     pub fn explain(&self, options: &Options) -> Result<Explanation> {
-        let (machine, model) = (options.machine()?, options.model()?);
+        let (profile, model) = (options.profile()?, options.model()?);
         let quick = model.screen().unwrap_or(&*model);
         let mut found = self.search(options, &mut Clock::default())?;
         if model.screen().is_some() {
@@ -28,17 +28,17 @@ impl Saturated {
                 pick.reprice(Arc::new(Priced::scheduled(
                     cone,
                     schedule,
-                    pick.priced.kernel(&machine)?,
+                    pick.priced.kernel(&profile)?,
                     quick,
-                    &machine,
+                    &profile,
                 )?));
             }
         }
         let eager_options = Options { strategy: Strategy::Eager, memory_limit: None, ..options.clone() };
         let clock = &mut Clock::default();
         let eager =
-            Search { saturated: self, options: &eager_options, machine: &machine, model: quick, clock }.run()?.best;
-        let draft = self.draft(&found.best, &machine, options)?;
+            Search { saturated: self, options: &eager_options, profile: &profile, model: quick, clock }.run()?.best;
+        let draft = self.draft(&found.best, &profile, options)?;
         options.tell(Phase::Select, "without each buffer");
         let evidence = Evidence {
             program: &self.program,
@@ -48,13 +48,13 @@ impl Saturated {
             choices: &found.best.choices,
             plan: &draft.finish()?,
             draft: &draft,
-            eager: &self.draft(&eager, &machine, &eager_options)?,
+            eager: &self.draft(&eager, &profile, &eager_options)?,
             strategy: options.strategy,
             cost_model: model.name(),
             screen: model.screen().map(|screen| screen.name()),
             memory_limit: options.memory_limit,
             cancel: &options.cancel,
         };
-        evidence.explain(&mut Pricer::new(&machine, quick, None))
+        evidence.explain(&mut Pricer::new(&profile, quick, None))
     }
 }

@@ -12,7 +12,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::{Attempt, Clock, Saturated, Search};
 use crate::Result;
 use crate::cost::CostModel;
-use crate::kernel::{Cone, Kernel, Machine};
+use crate::kernel::{Cone, Kernel, Profile};
 use crate::options::Options;
 use crate::select::{Candidates, Picks, Priced, Pricer, Selection, Strategy, Watch, schedules};
 
@@ -63,11 +63,11 @@ impl<'a> Menu<'a> {
     pub fn new(
         saturated: &'a Saturated,
         options: &'a Options,
-        machine: &'a Machine,
+        profile: &'a Profile,
         model: &'a dyn CostModel,
     ) -> Result<Self> {
-        let mut pricer = Pricer::new(machine, model, None);
-        let mut search = Search { saturated, options, machine, model, clock: &mut Clock::default() };
+        let mut pricer = Pricer::new(profile, model, None);
+        let mut search = Search { saturated, options, profile, model, clock: &mut Clock::default() };
         let budget = options.selection.clone().cancel(options.cancel.clone());
         let (mut candidates, mut enumerated, mut eager, mut best) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for ((found, fixed), region) in search.enumerate(&mut pricer, false)?.into_iter().zip(&saturated.regions) {
@@ -93,7 +93,7 @@ impl<'a> Menu<'a> {
     fn schedules(&mut self, (region, number): Place, wide: bool) -> Result<Vec<Arc<Priced>>> {
         let key = (self.candidates[region].all[number].priced.cone.clone(), wide);
         if !self.schedules.contains_key(&key) {
-            self.schedules.insert(key.clone(), schedules(&key.0, wide, self.model, self.pricer.machine)?);
+            self.schedules.insert(key.clone(), schedules(&key.0, wide, self.model, self.pricer.profile)?);
         }
         Ok(self.schedules[&key].clone())
     }
@@ -102,10 +102,10 @@ impl<'a> Menu<'a> {
     pub(super) fn runners_up(&mut self, place: Place, count: usize) -> Result<Vec<usize>> {
         let (region, number) = place;
         if count > 0 && number < self.enumerated[region] && !self.added.contains_key(&place) {
-            let (machine, mut added) = (self.pricer.machine, Vec::new());
-            let own = self.candidates[region].all[number].priced.kernel(machine)?;
+            let (profile, mut added) = (self.pricer.profile, Vec::new());
+            let own = self.candidates[region].all[number].priced.kernel(profile)?;
             for priced in self.schedules(place, false)? {
-                if added.len() < count && priced.kernel(machine)? != own {
+                if added.len() < count && priced.kernel(profile)? != own {
                     added.push(self.candidates[region].reprice(number, priced));
                 }
             }
@@ -209,8 +209,8 @@ impl<'a> Menu<'a> {
 
     /// For each kernel of the cheapest plan, its schedules with their costs, cheapest first.
     pub fn tilings(&mut self) -> Result<Vec<Vec<Tiling>>> {
-        let machine = self.pricer.machine;
-        let one = |priced: Arc<Priced>| Ok((priced.kernel(machine)?, priced.cost));
+        let profile = self.pricer.profile;
+        let one = |priced: Arc<Priced>| Ok((priced.kernel(profile)?, priced.cost));
         places(&self.best)
             .into_iter()
             .map(|place| self.schedules(place, false)?.into_iter().map(one).collect())

@@ -8,7 +8,7 @@ mod shortlist;
 mod usage;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 pub use explain::explain;
@@ -17,8 +17,9 @@ pub use optimized::Optimized;
 pub(crate) use search::Attempt;
 use search::{Found, Search};
 
+use crate::ir::Program;
 use crate::ir::regions::Function;
-use crate::ir::{DeviceSpec, Program};
+use crate::kernel::Emitter;
 use crate::options::{Options, Phase};
 use crate::report::Report;
 use crate::saturate::{self, RuleStats, Saturation, Settings, StopReason};
@@ -50,14 +51,13 @@ impl Saturated {
 
     pub(crate) fn with_explanations(program: &Program, options: &Options, explain: bool) -> Result<Self> {
         let (function, settings, mut clock) = (Function::new(program), settings(options, explain)?, Clock::default());
+        let limits = options.profile()?.search;
         let (mut saturations, mut regions) = (Vec::new(), Vec::new());
         for region in &function.regions {
             let mut saturation = clock.time(options, Phase::Saturate, || saturate::saturate(region, &settings))?;
-            regions.push(
-                clock.time(options, Phase::Candidates, || {
-                    Prepared::new(region, std::mem::take(&mut saturation.space))
-                })?,
-            );
+            regions.push(clock.time(options, Phase::Candidates, || {
+                Prepared::new(region, std::mem::take(&mut saturation.space), limits)
+            })?);
             saturations.push(saturation);
         }
         Ok(Self { program: program.clone(), function, saturations, regions, clock })
@@ -72,9 +72,9 @@ impl Saturated {
     }
 
     fn search(&self, options: &Options, clock: &mut Clock) -> Result<Found> {
-        let (machine, model) = (options.machine()?, options.model()?);
+        let (profile, model) = (options.profile()?, options.model()?);
         let quick = model.screen().unwrap_or(&*model);
-        let mut found = Search { saturated: self, options, machine: &machine, model: quick, clock }.run()?;
+        let mut found = Search { saturated: self, options, profile: &profile, model: quick, clock }.run()?;
         if model.screen().is_some() {
             clock.time(options, Phase::Select, || self.choose_from_shortlist(&mut found, &*model, options))?;
         }
@@ -83,11 +83,14 @@ impl Saturated {
 
     /// Plans, emits and reports the best attempt.
     fn finish(&self, found: &Found, options: &Options, mut clock: Clock) -> Result<Optimized> {
-        let (machine, model) = (options.machine()?, options.model()?);
-        let plan = clock.time(options, Phase::Plan, || self.draft(&found.best, &machine, options)?.finish())?;
+        let (profile, model) = (options.profile()?, options.model()?);
+        let plan = clock.time(options, Phase::Plan, || self.draft(&found.best, &profile, options)?.finish())?;
         let weights =
             clock.time(options, Phase::Weights, || found.best.weights.evaluate(&self.program, &self.regions))?;
-        let futhark = clock.time(options, Phase::Emit, || futhark::emit(&plan, &options.futhark));
+        let futhark = clock.time(options, Phase::Emit, || match options.emitter {
+            Emitter::Futhark => OnceLock::from(futhark::emit(&plan, &options.futhark)),
+            Emitter::Native => OnceLock::new(),
+        });
 
         let mut report =
             Report::new(options.strategy, model.name(), found.before, found.best.figures, self.stop_reason());
@@ -97,7 +100,7 @@ impl Saturated {
         report.rules = self.rule_stats();
         report.seconds = clock.0.values().sum();
         report.phase_seconds = clock.0.into_iter().map(|(phase, seconds)| (phase.name().into(), seconds)).collect();
-        Ok(Optimized { plan, futhark, weights, report })
+        Ok(Optimized { plan, futhark, config: options.futhark.clone(), weights, report })
     }
 
     /// What each rule did, over all regions.
@@ -127,21 +130,20 @@ impl Saturated {
     /// The selection problem under `options`, as egraph-serialize JSON: buffers are classes, and
     /// candidate kernels are nodes.
     pub fn selection_json(&self, options: &Options) -> Result<String> {
-        let (machine, model) = (options.machine()?, options.model()?);
-        Search { saturated: self, options, machine: &machine, model: &*model, clock: &mut Clock::default() }.export()
+        let (profile, model) = (options.profile()?, options.model()?);
+        Search { saturated: self, options, profile: &profile, model: &*model, clock: &mut Clock::default() }.export()
     }
 }
 
 fn settings(options: &Options, explain: bool) -> Result<Settings> {
-    let target = options.target()?;
-    let gpu = target.backend.is_gpu();
+    let profile = options.profile()?;
     Ok(Settings {
         rules: options.rules.clone(),
         tier: options.float_tier,
         realize: options.realize,
         budget: options.saturation.clone(),
-        device: if gpu { DeviceSpec::Gpu(0) } else { DeviceSpec::Cpu },
-        panel_bytes: (!gpu).then_some(2 * target.vector_bytes),
+        device: profile.device,
+        panel_bytes: profile.panel_bytes(),
         explain,
         cancel: options.cancel.clone(),
         progress: options.progress.clone().map(|observer| {

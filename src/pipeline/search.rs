@@ -8,7 +8,7 @@ use super::{Clock, Saturated};
 use crate::cost::{CostModel, KernelInfo};
 use crate::error::bail;
 use crate::extract::Problem;
-use crate::kernel::Machine;
+use crate::kernel::Profile;
 use crate::options::{Options, Phase};
 use crate::plan::{self, Draft};
 use crate::report::Figures;
@@ -44,7 +44,7 @@ pub(super) struct Found {
 pub(super) struct Search<'a> {
     pub saturated: &'a Saturated,
     pub options: &'a Options,
-    pub machine: &'a Machine,
+    pub profile: &'a Profile,
     pub model: &'a dyn CostModel,
     pub clock: &'a mut Clock,
 }
@@ -68,13 +68,13 @@ impl CostModel for WithRent<'_> {
 }
 
 impl Saturated {
-    pub(crate) fn draft<'a>(&'a self, attempt: &'a Attempt, machine: &Machine, options: &Options) -> Result<Draft<'a>> {
+    pub(crate) fn draft<'a>(&'a self, attempt: &'a Attempt, profile: &Profile, options: &Options) -> Result<Draft<'a>> {
         plan::build(
             &self.program,
             &self.function,
             &attempt.choices,
             &attempt.weights.types,
-            &machine.target,
+            &profile.target,
             options.memory_limit,
         )
     }
@@ -133,7 +133,7 @@ impl Search<'_> {
     fn attempts(&mut self, per_byte: f64) -> Result<(Vec<Attempt>, Vec<Candidates>, f64)> {
         let (saturated, options) = (self.saturated, self.options);
         let rented = WithRent { model: self.model, per_byte };
-        let mut pricer = Pricer::new(self.machine, self.model, (per_byte > 0.0).then_some(&rented as _));
+        let mut pricer = Pricer::new(self.profile, self.model, (per_byte > 0.0).then_some(&rented as _));
         let enumerated = self.enumerate(&mut pricer, per_byte > 0.0)?;
         let budget = options.selection.clone().cancel(options.cancel.clone());
         let (mut attempts, mut lower_bound) = (Vec::new(), 0.0);
@@ -163,7 +163,7 @@ impl Search<'_> {
     /// The selection problems of all regions as one, with each cost times its region's trips.
     pub fn export(mut self) -> Result<String> {
         let saturated = self.saturated;
-        let enumerated = self.enumerate(&mut Pricer::new(self.machine, self.model, None), false)?;
+        let enumerated = self.enumerate(&mut Pricer::new(self.profile, self.model, None), false)?;
         let (mut problem, mut labels) = (Problem::new(), Vec::new());
         for (((candidates, _), region), source) in
             enumerated.iter().zip(&saturated.regions).zip(&saturated.function.regions)
@@ -204,7 +204,7 @@ impl Saturated {
             &self.function,
             &choices,
             &weights.types,
-            &pricer.machine.target,
+            &pricer.profile.target,
             options.memory_limit,
         )?;
         let figures = Figures::of(&draft);

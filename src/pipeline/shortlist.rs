@@ -7,7 +7,7 @@ use super::menu::places;
 use super::{Attempt, Found, Menu, Optimized, Saturated};
 use crate::Result;
 use crate::cost::{self, CostModel};
-use crate::kernel::Machine;
+use crate::kernel::Profile;
 use crate::options::Options;
 use crate::report::Figures;
 use crate::select::Priced;
@@ -37,11 +37,11 @@ impl Saturated {
     /// # Ok::<(), eggja::Error>(())
     /// ```
     pub fn k_best(&self, options: &Options, k: usize) -> Result<Vec<Optimized>> {
-        let (machine, model) = (options.machine()?, options.model()?);
+        let (profile, model) = (options.profile()?, options.model()?);
         let mut attempts = vec![self.choose(options)?];
-        let mut others = Menu::new(self, options, &machine, model.screen().unwrap_or(&*model))?.runners(k)?;
+        let mut others = Menu::new(self, options, &profile, model.screen().unwrap_or(&*model))?.runners(k)?;
         if model.screen().is_some() {
-            self.recost(&mut others, &*model, &machine, options)?;
+            self.recost(&mut others, &*model, &profile, options)?;
         }
         attempts.extend(others);
         attempts.sort_by(|a, b| a.figures.cost.total_cmp(&b.figures.cost));
@@ -76,37 +76,37 @@ impl Saturated {
         model: &dyn CostModel,
         options: &Options,
     ) -> Result<()> {
-        let machine = options.machine()?;
-        let mut menu = Menu::new(self, options, &machine, model.screen().unwrap_or(model))?;
+        let profile = options.profile()?;
+        let mut menu = Menu::new(self, options, &profile, model.screen().unwrap_or(model))?;
         let mut listed = BTreeMap::new();
         for place @ (region, number) in
             menu.cheapest(PLANS, 0)?.iter().flat_map(|(picks, _)| places(picks)).collect::<Vec<_>>()
         {
-            listed.insert(place, menu.candidates[region].all[number].priced.kernel(&machine)?);
+            listed.insert(place, menu.candidates[region].all[number].priced.kernel(&profile)?);
         }
         for (region, number) in listed.keys().copied().collect::<Vec<_>>() {
             for other in menu.runners_up((region, number), TILINGS)? {
                 let all = &menu.candidates[region].all;
                 if all[other].cost < NEAR * all[number].cost {
-                    listed.insert((region, other), all[other].priced.kernel(&machine)?);
+                    listed.insert((region, other), all[other].priced.kernel(&profile)?);
                 }
             }
         }
-        cost::prepare(model, listed.values().chain(found.best.kernels()).map(Arc::as_ref), &machine)?;
+        cost::prepare(model, listed.values().chain(found.best.kernels()).map(Arc::as_ref), &profile)?;
         let mut allowed = vec![Vec::new(); self.regions.len()];
         for ((region, number), kernel) in listed {
             let old = &menu.candidates[region].all[number].priced;
-            let new = Priced::scheduled(old.cone.clone(), old.schedule.clone(), kernel, model, &machine)?;
+            let new = Priced::scheduled(old.cone.clone(), old.schedule.clone(), kernel, model, &profile)?;
             allowed[region].push(menu.candidates[region].reprice(number, Arc::new(new)));
         }
-        self.recost(std::slice::from_mut(&mut found.best), model, &machine, options)?;
+        self.recost(std::slice::from_mut(&mut found.best), model, &profile, options)?;
         found.lower_bound = found.best.selection_cost;
         let picks = allowed.into_iter().enumerate().map(|(region, allowed)| menu.solve(region, allowed, &[]));
         if let Some(picks) = picks.collect::<Option<Vec<_>>>() {
             let trips = self.function.regions.iter().map(|region| region.trips as f64);
             let bound: f64 = picks.iter().zip(trips).map(|(picks, trips)| picks.lower_bound * trips).sum();
             let mut mixed = menu.attempt(&picks)?;
-            self.recost(std::slice::from_mut(&mut mixed), model, &machine, options)?;
+            self.recost(std::slice::from_mut(&mut mixed), model, &profile, options)?;
             if mixed.fits(options) && mixed.figures.cost < found.best.figures.cost {
                 found.best = mixed;
             }
@@ -120,15 +120,15 @@ impl Saturated {
         &self,
         attempts: &mut [Attempt],
         model: &dyn CostModel,
-        machine: &Machine,
+        profile: &Profile,
         options: &Options,
     ) -> Result<()> {
-        cost::prepare(model, attempts.iter().flat_map(Attempt::kernels).map(Arc::as_ref), machine)?;
+        cost::prepare(model, attempts.iter().flat_map(Attempt::kernels).map(Arc::as_ref), profile)?;
         for attempt in attempts {
             for launch in attempt.choices.iter_mut().flat_map(|choice| &mut choice.launches) {
-                (launch.cost, launch.cost_in_place) = cost::both_costs(model, &launch.kernel, machine)?;
+                (launch.cost, launch.cost_in_place) = cost::both_costs(model, &launch.kernel, profile)?;
             }
-            let figures = Figures::of(&self.draft(attempt, machine, options)?);
+            let figures = Figures::of(&self.draft(attempt, profile, options)?);
             (attempt.figures, attempt.selection_cost) = (figures, figures.cost);
         }
         Ok(())

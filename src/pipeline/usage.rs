@@ -9,9 +9,9 @@ use crate::saturate::Usage;
 
 impl Saturated {
     fn best(&self, options: &Options) -> Result<Attempt> {
-        let (machine, model) = (options.machine()?, options.model()?);
+        let (profile, model) = (options.profile()?, options.model()?);
         let clock = &mut Clock::default();
-        Ok(Search { saturated: self, options, machine: &machine, model: &*model, clock }.run()?.best)
+        Ok(Search { saturated: self, options, profile: &profile, model: &*model, clock }.run()?.best)
     }
 
     /// The cost of the plan that [`Saturated::select`] gives.
@@ -22,7 +22,7 @@ impl Saturated {
     /// That cost, and what the plan takes from each region. Requires explanations.
     pub(crate) fn usage(&self, options: &Options) -> Result<(f64, Vec<Usage>)> {
         let mut best = self.best(options)?;
-        let plan = self.draft(&best, &options.machine()?, options)?.finish()?;
+        let plan = self.draft(&best, &options.profile()?, options)?.finish()?;
         let mut forms: Vec<_> = plan.placements().iter().filter_map(|placement| Some(placement.alias?.form)).collect();
         forms.sort_unstable();
         forms.dedup();

@@ -11,6 +11,7 @@ mod draft;
 mod fabric;
 mod finish;
 mod json;
+mod lowered;
 pub(crate) mod nest;
 mod order;
 mod pattern;
@@ -33,6 +34,7 @@ pub use buffer::{
 pub(crate) use draft::{Draft, build};
 use fabric::Cost;
 pub use fabric::{BlockId, Carried, CfgBlock, Guard, Launch, ProgramCfgFabric, Step, StepId, Terminator};
+pub(crate) use lowered::{Lowered, LoweredLaunch};
 pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};
 use weights::Checksum;
 

@@ -113,7 +113,7 @@ impl Assembler<'_, '_> {
         writes: Vec<GlobalId>,
         sources: Vec<Value>,
     ) -> Result<Launch> {
-        let (kernel, cost, cost_in_place) = (priced.kernel(self.pricer.machine)?, priced.cost, priced.cost_in_place);
+        let (kernel, cost, cost_in_place) = (priced.kernel(self.pricer.profile)?, priced.cost, priced.cost_in_place);
         Ok(Launch { kernel, reads, writes, cost, cost_in_place, shortcut: shortcut(priced), sources })
     }
 

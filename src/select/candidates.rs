@@ -12,12 +12,6 @@ use crate::kernel::ConeOp;
 use crate::saturate::{ClassId, StoredId};
 use crate::{Error, Result};
 
-/// The most recipes of a buffer's value that are tried beside those of the terms.
-const MAX_OTHER_RECIPES: usize = 4;
-
-/// A cut is not offered if it loads this many times the bytes of one with the same contractions.
-const MAX_WIDENING: usize = 3;
-
 /// One kernel that could fill one or more buffers.
 #[derive(Clone, Debug)]
 pub(crate) struct Candidate {
@@ -142,7 +136,7 @@ impl Enumerator<'_, '_> {
         for (layouts, _) in menu.into_iter().filter(|&(_, applies)| applies) {
             let Some(candidate) = self.candidate(graph, cut, layouts)? else { continue };
             // Packing is never free, so it must at least pay off here.
-            if layouts == Layouts::Packed && candidate.cost > 0.97 * plain {
+            if layouts == Layouts::Packed && candidate.cost > graph.limits.packing_gain * plain {
                 continue;
             }
             plain = plain.min(candidate.cost);
@@ -170,7 +164,10 @@ impl Enumerator<'_, '_> {
             other_recipes && !matches!(recipes[number].op, Op::View(_)) && Some(&recipes[number]) != graph.recipe(value)
         };
         cuts.extend(
-            (0..recipes.len()).filter(differs).take(MAX_OTHER_RECIPES).map(|number| seams.first(result, Some(number))),
+            (0..recipes.len())
+                .filter(differs)
+                .take(graph.limits.other_recipes)
+                .map(|number| seams.first(result, Some(number))),
         );
         Ok(cuts)
     }
@@ -200,10 +197,12 @@ impl Enumerator<'_, '_> {
             for class in steps[start + 1..=end].iter().filter_map(|step| step.absorbed) {
                 apart += graph.row_major(class).map_or(Ok(0.0), |stored| cost(&seams.first(stored, None)))?;
             }
-            if start < end && cost(&steps[end].cut)? >= 0.9 * apart {
-                (start..end).step_by((end - start).div_ceil(4)).for_each(|step| keep[step] = true);
+            if start < end && cost(&steps[end].cut)? >= graph.limits.clear_fusion_gain * apart {
+                (start..end)
+                    .step_by((end - start).div_ceil(graph.limits.run_samples))
+                    .for_each(|step| keep[step] = true);
             }
-            let widest = MAX_WIDENING * loaded(&narrowest).max(1);
+            let widest = graph.limits.widening * loaded(&narrowest).max(1);
             (start..=end)
                 .filter(|step| *step + 1 < steps.len() && !thorough && loaded(step) > widest)
                 .for_each(|step| keep[step] = false);

@@ -4,13 +4,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Statics, Term};
 use crate::ir::{Contraction, Layout, Op};
+use crate::kernel::profile::SearchLimits;
 use crate::kernel::{Cone, ConeNode, ConeOp};
 use crate::saturate::{ClassId, Recipe, Space, StoredId};
-
-/// The most operations in one kernel.
-pub(super) const MAX_FUSED: usize = 128;
-/// A computed operand is offered packed only if it has this many elements.
-const MIN_PACKED: usize = 4096;
 
 /// Where a kernel's operand comes from.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -38,6 +34,7 @@ pub(super) struct Graph<'a> {
     pub space: &'a Space,
     pub statics: &'a Statics,
     pub term: &'a Term,
+    pub limits: &'a SearchLimits,
 }
 
 /// The classes that one kernel computes. What else they use is loaded.
@@ -114,6 +111,7 @@ impl<'a> Graph<'a> {
 
     /// Computes `class` in `cut`, and what it uses down to where `stop` holds or the kernel is full.
     pub fn absorb(self, cut: &mut Cut, class: ClassId, stop: &impl Fn(ClassId) -> bool) {
+        let most = self.limits.fused_operations;
         cut.frontier.retain(|&other| other != class);
         cut.inside.insert(class);
         let mut todo = std::collections::VecDeque::from([class]);
@@ -122,12 +120,10 @@ impl<'a> Graph<'a> {
                 if self.is_given(arg) || cut.inside.contains(&arg) || cut.frontier.contains(&arg) {
                     continue;
                 }
-                let full = cut.inside.len() >= MAX_FUSED;
-                let wanted = !self.can_fuse(arg)
-                    || (!self.is_view(arg) && (full || stop(arg)))
-                    || cut.inside.len() >= 2 * MAX_FUSED;
-                if wanted && (self.row_major(arg).is_some() || !self.can_fuse(arg) || cut.inside.len() >= 4 * MAX_FUSED)
-                {
+                let full = cut.inside.len() >= most;
+                let wanted =
+                    !self.can_fuse(arg) || (!self.is_view(arg) && (full || stop(arg))) || cut.inside.len() >= 2 * most;
+                if wanted && (self.row_major(arg).is_some() || !self.can_fuse(arg) || cut.inside.len() >= 4 * most) {
                     cut.frontier.push(arg);
                 } else {
                     cut.inside.insert(arg);
@@ -238,13 +234,14 @@ impl Walk<'_> {
         while let Some(Recipe { op: Op::View(_), args }) = graph.recipe(base) {
             base = args[0];
         }
-        let wanted =
-            self.layouts == Layouts::Packed && side == 1 && graph.space.classes[class.0].ty.elements() >= MIN_PACKED;
+        let wanted = self.layouts == Layouts::Packed
+            && side == 1
+            && graph.space.classes[class.0].ty.elements() >= graph.limits.packed_elements;
         // A few panels side by side are read about as well where they lie.
         let (ty, layout) = (&graph.space.classes[class.0].ty, graph.space.buffers[stored.0].layout.as_ref());
-        let narrow = layout?
-            .panels
-            .is_some_and(|(axis, width)| base == class && axis + 1 == ty.rank() && ty.shape[axis] <= 4 * width);
+        let narrow = layout?.panels.is_some_and(|(axis, width)| {
+            base == class && axis + 1 == ty.rank() && ty.shape[axis] <= graph.limits.unpacked_panels * width
+        });
         (wanted && !narrow && !self.cut.inside.contains(&base)).then(|| self.operand(class, Operand::Stored(stored)))?
     }
 

@@ -5,15 +5,9 @@
 //! seam that nothing outside needs, so diamonds close and no work is repeated. Values that others
 //! need too are then tried both recomputed and as a further result.
 
-use super::cut::{Cut, Graph, MAX_FUSED};
+use super::cut::{Cut, Graph};
 use crate::ir::Op;
 use crate::saturate::{ClassId, StoredId};
-
-/// The most contractions in one kernel, and the most results.
-const MAX_CONTRACTIONS: usize = 5;
-const MAX_RESULTS: usize = 8;
-/// The most shared values that one kernel recomputes.
-const MAX_RECOMPUTED: usize = 6;
 
 /// The seams of a term.
 pub(super) struct Seams<'a> {
@@ -79,7 +73,7 @@ impl Seams<'_> {
 
     /// The latest class that `cut` loads, could compute, and for which `test` holds.
     fn latest(&self, cut: &Cut, test: impl Fn(ClassId) -> bool) -> Option<ClassId> {
-        let open = cut.frontier.iter().copied().filter(|_| cut.inside.len() < MAX_FUSED);
+        let open = cut.frontier.iter().copied().filter(|_| cut.inside.len() < self.graph.limits.fused_operations);
         open.filter(|&class| self.graph.can_fuse(class) && test(class))
             .max_by_key(|class| self.graph.term.ranks[class.0])
     }
@@ -91,7 +85,7 @@ impl Seams<'_> {
             let cut = &steps[steps.len() - 1].cut;
             let Some(class) = self.latest(cut, |class| self.is_private(cut, class)) else { return steps };
             let larger = self.absorbed(cut, class);
-            if self.contractions(&larger) > MAX_CONTRACTIONS {
+            if self.contractions(&larger) > self.graph.limits.contractions {
                 return steps;
             }
             let heavy = self.contractions(&larger) > self.contractions(cut);
@@ -107,14 +101,14 @@ impl Seams<'_> {
                 && (thorough || self.count(&self.absorbed(cut, class), Op::is_fold) == self.count(cut, Op::is_fold))
         };
         let mut cuts: Vec<Cut> = Vec::new();
-        for _ in 0..MAX_RECOMPUTED {
+        for _ in 0..self.graph.limits.recomputed {
             let last = cuts.last().unwrap_or(cut);
             let Some(class) = self.latest(last, |class| allowed(last, class)) else { break };
             let larger = self.absorbed(last, class);
-            if self.contractions(&larger) > MAX_CONTRACTIONS {
+            if self.contractions(&larger) > self.graph.limits.contractions {
                 break;
             }
-            cuts.truncate(if thorough { MAX_RECOMPUTED } else { 1 });
+            cuts.truncate(if thorough { self.graph.limits.recomputed } else { 1 });
             cuts.push(larger);
         }
         cuts.retain(|larger| thorough || larger.frontier.len() <= cut.frontier.len());
@@ -127,7 +121,7 @@ impl Seams<'_> {
         let shape = |class: ClassId| &graph.space.classes[class.0].ty.shape;
         let own = shape(graph.value(cut.results[0]));
         let mut joint = cut.clone();
-        while joint.results.len() < MAX_RESULTS {
+        while joint.results.len() < self.graph.limits.results {
             let storable = |class: ClassId| shape(class) == own && graph.row_major(class).is_some();
             let cheap = |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut);
             let Some(class) =
@@ -160,7 +154,8 @@ impl Seams<'_> {
             let mut reads: Vec<ClassId> = args.copied().filter(|arg| !own.inside.contains(arg)).filter(large).collect();
             reads.sort_unstable();
             let has_room = |&group: &usize| {
-                groups[group].results.len() < MAX_RESULTS && groups[group].inside.len() + own.inside.len() <= MAX_FUSED
+                groups[group].results.len() < self.graph.limits.results
+                    && groups[group].inside.len() + own.inside.len() <= self.graph.limits.fused_operations
             };
             let group = reads.iter().filter_map(|read| group_of.get(read).copied()).find(has_room);
             match group {

@@ -9,8 +9,6 @@ use super::cut::Graph;
 use crate::ir::Op;
 use crate::saturate::ClassId;
 
-const MAX_INLINED_READS: usize = 3;
-
 /// For each class, whether the rule stores it.
 pub(super) fn stored(graph: Graph<'_>, is_output: &[bool]) -> Vec<bool> {
     let (term, count) = (graph.term, graph.space.classes.len());
@@ -51,14 +49,14 @@ pub(super) fn stored(graph: Graph<'_>, is_output: &[bool]) -> Vec<bool> {
         let mut folds = recipe.is_some_and(|recipe| recipe.op.is_fold());
         for arg in recipe.map_or(&[][..], |recipe| &recipe.args) {
             for read in &brings[arg.0].0 {
-                if !reads.contains(read) && reads.len() <= MAX_INLINED_READS {
+                if !reads.contains(read) && reads.len() <= graph.limits.inlined_reads {
                     reads.push(*read);
                 }
             }
             folds |= brings[arg.0].1;
         }
         stored[class.0] = is_output[class.0]
-            || (stored[class.0] && (reads.len() > MAX_INLINED_READS || (folds && !reads.is_empty())));
+            || (stored[class.0] && (reads.len() > graph.limits.inlined_reads || (folds && !reads.is_empty())));
         brings[class.0] = match recipe {
             _ if graph.space.classes[class.0].constant.is_some() => Default::default(),
             Some(_) if !stored[class.0] && graph.can_fuse(class) => (reads, folds),

@@ -33,6 +33,7 @@ pub(crate) use without::Without;
 use crate::error::bail;
 use crate::ir::regions::Region;
 use crate::ir::{Op, Value, named_enum};
+use crate::kernel::profile::SearchLimits;
 use crate::saturate::{ClassId, Space, StoredId};
 use crate::{Error, Result};
 
@@ -64,6 +65,7 @@ impl Watch<'_> {
 #[derive(Debug)]
 pub(crate) struct Prepared {
     pub space: Space,
+    limits: SearchLimits,
     statics: Statics,
     /// The program as written and then, if it differs, the term with the least arithmetic.
     terms: Vec<Term>,
@@ -77,7 +79,7 @@ pub(crate) struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(region: &Region, space: Space) -> Result<Self> {
+    pub fn new(region: &Region, space: Space, limits: SearchLimits) -> Result<Self> {
         let outputs = region.outputs.iter().map(|&(node, _)| space.sources[node].stored).collect::<Option<Vec<_>>>();
         let outputs = outputs.ok_or_else(|| Error::internal("an output has no buffer"))?;
         let roots: Vec<ClassId> = outputs.iter().map(|stored| space.buffers[stored.0].value).collect();
@@ -90,10 +92,10 @@ impl Prepared {
                 inputs[number] = source.computed.0;
             }
         }
-        let statics = Statics::new(&space);
-        let mut terms = vec![Term::written(&space, &statics, &roots)];
-        terms.extend(Term::leanest(&space, &statics, &roots).filter(|leanest| !leanest.same_as(&terms[0])));
-        Ok(Self { space, statics, terms, outputs, is_output, inputs, values })
+        let statics = Statics::new(&space, &limits);
+        let mut terms = vec![Term::written(&space, &statics, &roots, &limits)];
+        terms.extend(Term::leanest(&space, &statics, &roots, &limits).filter(|leanest| !leanest.same_as(&terms[0])));
+        Ok(Self { space, limits, statics, terms, outputs, is_output, inputs, values })
     }
 
     /// The values of the program that `class` computes.
@@ -102,7 +104,7 @@ impl Prepared {
     }
 
     fn graph(&self, term: usize) -> cut::Graph<'_> {
-        cut::Graph { space: &self.space, statics: &self.statics, term: &self.terms[term] }
+        cut::Graph { space: &self.space, statics: &self.statics, term: &self.terms[term], limits: &self.limits }
     }
 
     /// Adds the kernels of `strategy` to `found`. Returns those that a fixed strategy uses.

@@ -5,13 +5,8 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 
 use crate::cost::{CostModel, KernelFeatures, both_costs, checked_cost};
-use crate::kernel::{Cone, Drafts, Kernel, Machine, Schedule};
+use crate::kernel::{Cone, Drafts, Kernel, Profile, Schedule};
 use crate::{Error, Result};
-
-/// A family of schedules is left once its cost has risen this far above its least.
-const WORSE: f64 = 1.1;
-/// Or this far above the best of any family.
-const HOPELESS: f64 = 2.2;
 
 /// A cone with its best schedule.
 #[derive(Debug)]
@@ -33,22 +28,22 @@ impl Priced {
         schedule: Schedule,
         kernel: Arc<Kernel>,
         model: &dyn CostModel,
-        machine: &Machine,
+        profile: &Profile,
     ) -> Result<Self> {
-        let (cost, cost_in_place) = both_costs(model, &kernel, machine)?;
+        let (cost, cost_in_place) = both_costs(model, &kernel, profile)?;
         Ok(Self { cone, schedule, cost, cost_in_place, rent: 0.0, kernel: OnceLock::from(Some(kernel)) })
     }
 
     /// The kernel, which is built again only for the few cones that are chosen.
-    pub fn kernel(&self, machine: &Machine) -> Result<Arc<Kernel>> {
+    pub fn kernel(&self, profile: &Profile) -> Result<Arc<Kernel>> {
         let kernel =
-            self.kernel.get_or_init(|| Drafts::new(&self.cone, machine).kernel(&self.schedule, machine).map(Arc::new));
+            self.kernel.get_or_init(|| Drafts::new(&self.cone, profile).kernel(&self.schedule, profile).map(Arc::new));
         kernel.clone().ok_or_else(|| Error::internal("a priced cone has no kernel"))
     }
 }
 
 pub(crate) struct Pricer<'a> {
-    pub machine: &'a Machine,
+    pub profile: &'a Profile,
     model: &'a dyn CostModel,
     /// The model with a price on memory, which then decides in its place.
     rented: Option<&'a dyn CostModel>,
@@ -56,8 +51,8 @@ pub(crate) struct Pricer<'a> {
 }
 
 impl<'a> Pricer<'a> {
-    pub fn new(machine: &'a Machine, model: &'a dyn CostModel, rented: Option<&'a dyn CostModel>) -> Self {
-        Self { machine, model, rented, known: FxHashMap::default() }
+    pub fn new(profile: &'a Profile, model: &'a dyn CostModel, rented: Option<&'a dyn CostModel>) -> Self {
+        Self { profile, model, rented, known: FxHashMap::default() }
     }
 
     /// The cheapest way to run `cone`, if there is any.
@@ -65,25 +60,27 @@ impl<'a> Pricer<'a> {
         if let Some(known) = self.known.get(&cone) {
             return Ok(known.clone());
         }
-        let (cone, machine) = (Arc::new(cone), self.machine);
-        let drafts = Drafts::new(&cone, machine);
+        let (cone, profile) = (Arc::new(cone), self.profile);
+        let drafts = Drafts::new(&cone, profile);
         let mut best: Option<(f64, Schedule, Kernel, KernelFeatures)> = None;
         let attempt =
             |schedule: Schedule, best: &mut Option<(f64, Schedule, Kernel, KernelFeatures)>| -> Result<Option<f64>> {
-                let Some(kernel) = drafts.kernel(&schedule, machine) else { return Ok(None) };
-                let features = KernelFeatures::of(&kernel, machine);
-                let cost = checked_cost(self.rented.unwrap_or(self.model), &kernel, &features, &machine.target)?;
+                let Some(kernel) = drafts.kernel(&schedule, profile) else { return Ok(None) };
+                let features = KernelFeatures::of(&kernel, profile);
+                let cost = checked_cost(self.rented.unwrap_or(self.model), &kernel, &features, &profile.target)?;
                 if best.as_ref().is_none_or(|best| cost < best.0) {
                     *best = Some((cost, schedule, kernel, features));
                 }
                 Ok(Some(cost))
             };
-        for family in drafts.menu(machine) {
+        for family in drafts.menu(profile) {
             let mut least = f64::INFINITY;
             for schedule in family {
                 let Some(cost) = attempt(schedule, &mut best)? else { continue };
                 least = least.min(cost);
-                if cost > least * WORSE || best.as_ref().is_some_and(|best| cost > best.0 * HOPELESS) {
+                if cost > least * profile.search.worse
+                    || best.as_ref().is_some_and(|best| cost > best.0 * profile.search.hopeless)
+                {
                     break;
                 }
             }
@@ -94,12 +91,12 @@ impl<'a> Pricer<'a> {
         let mut priced = None;
         if let Some((charged, schedule, kernel, features)) = best {
             let cost = if self.rented.is_some() {
-                checked_cost(self.model, &kernel, &features, &machine.target)?
+                checked_cost(self.model, &kernel, &features, &profile.target)?
             } else {
                 charged
             };
-            let in_place = features.in_place(&kernel, machine);
-            let cost_in_place = checked_cost(self.model, &kernel, &in_place, &machine.target)?;
+            let in_place = KernelFeatures::in_place(&kernel, profile).unwrap_or(features);
+            let cost_in_place = checked_cost(self.model, &kernel, &in_place, &profile.target)?;
             priced = Some(Arc::new(Priced {
                 cone: cone.clone(),
                 schedule,

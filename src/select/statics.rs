@@ -5,15 +5,9 @@ use std::collections::VecDeque;
 use rustc_hash::FxHashMap;
 
 use crate::ir::{Op, Tensor};
+use crate::kernel::profile::SearchLimits;
 use crate::saturate::{ClassId, Space};
 use crate::{Error, Result, eval};
-
-/// A folded value is at most this large, or twice the size of the weights that it is made from.
-const FOLDED_BYTES: usize = 64 << 10;
-/// The same for the values on the way to it.
-const INTERMEDIATE_BYTES: usize = 64 << 20;
-/// The most multiply-adds in one folded contraction.
-const FOLDED_PRODUCTS: f64 = (1u64 << 28) as f64;
 
 /// How to evaluate a class.
 #[derive(Clone, Copy, Debug)]
@@ -27,10 +21,11 @@ enum Way {
 pub(crate) struct Statics {
     /// For each such class, the way and the bytes of weights that it is made from.
     ways: Vec<Option<(Way, usize)>>,
+    folded_bytes: usize,
 }
 
 impl Statics {
-    pub fn new(space: &Space) -> Self {
+    pub fn new(space: &Space, limits: &SearchLimits) -> Self {
         let mut ways: Vec<Option<(Way, usize)>> = vec![None; space.classes.len()];
         let mut users: FxHashMap<ClassId, Vec<(ClassId, Way)>> = FxHashMap::default();
         let mut todo = VecDeque::new();
@@ -53,21 +48,22 @@ impl Statics {
                 Some(Op::Concat(_)) => sources.iter().fold(0, |sum: usize, &bytes| sum.saturating_add(bytes)),
                 _ => sources.into_iter().max().unwrap_or(0),
             };
-            let affordable = class.ty.bytes() <= INTERMEDIATE_BYTES.max(source.saturating_mul(2))
+            let affordable = class.ty.bytes() <= limits.folding_bytes.max(source.saturating_mul(2))
                 && !matches!(op, Some(Op::Input(..)))
-                && op.is_none_or(|op| super::term::products(op, space, &args) <= FOLDED_PRODUCTS);
+                && op.is_none_or(|op| super::term::products(op, space, &args) <= limits.folded_products);
             if ways[id.0].is_none() && affordable {
                 ways[id.0] = Some((way, source));
                 todo.extend(users.remove(&id).unwrap_or_default());
             }
         }
-        Self { ways }
+        Self { ways, folded_bytes: limits.folded_bytes }
     }
 
     /// Whether the class is a weight, or small enough to become one.
     pub fn folds(&self, space: &Space, class: ClassId) -> bool {
-        self.ways[class.0]
-            .is_some_and(|(_, source)| space.classes[class.0].ty.bytes() <= FOLDED_BYTES.max(source.saturating_mul(2)))
+        self.ways[class.0].is_some_and(|(_, source)| {
+            space.classes[class.0].ty.bytes() <= self.folded_bytes.max(source.saturating_mul(2))
+        })
     }
 
     /// The number of the program's weight that the class is, unchanged.

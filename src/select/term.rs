@@ -7,14 +7,11 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::Statics;
-use super::cut::MAX_FUSED;
 use crate::extract::{self, Budget, Problem};
 use crate::ir::Op;
 use crate::kernel::body::{binary_weight, unary_weight};
+use crate::kernel::profile::SearchLimits;
 use crate::saturate::{ClassId, Recipe, Space};
-
-/// Solver steps for the least-work term. It only seeds candidates, so it need not be optimal.
-const TERM_WORK: u64 = 3_000_000;
 
 #[derive(Debug)]
 pub(crate) struct Term {
@@ -33,16 +30,16 @@ pub(crate) struct Term {
 
 impl Term {
     /// The program as it was written.
-    pub fn written(space: &Space, statics: &Statics, roots: &[ClassId]) -> Self {
+    pub fn written(space: &Space, statics: &Statics, roots: &[ClassId], limits: &SearchLimits) -> Self {
         let mut preferred = vec![None; space.classes.len()];
         for source in &space.sources {
             preferred[source.computed.0.0].get_or_insert(source.computed.1);
         }
-        Self::new(space, statics, roots, &preferred)
+        Self::new(space, statics, roots, limits, &preferred)
     }
 
     /// The term with the least arithmetic, each value counted once.
-    pub fn leanest(space: &Space, statics: &Statics, roots: &[ClassId]) -> Option<Self> {
+    pub fn leanest(space: &Space, statics: &Statics, roots: &[ClassId], limits: &SearchLimits) -> Option<Self> {
         let mut problem = Problem::new();
         let mut recipes = Vec::new();
         space.classes.iter().for_each(|_| _ = problem.add_class());
@@ -63,14 +60,20 @@ impl Term {
             }
         }
         roots.iter().for_each(|root| problem.add_root(extract::ClassId(root.0)));
-        let solution = problem.solve(&Budget::default().work(TERM_WORK)).ok()?;
+        let solution = problem.solve(&Budget::default().work(limits.term_work)).ok()?;
         let chosen = |id: usize| recipes[solution.choice(extract::ClassId(id))?.index()];
-        Some(Self::new(space, statics, roots, &(0..space.classes.len()).map(chosen).collect::<Vec<_>>()))
+        Some(Self::new(space, statics, roots, limits, &(0..space.classes.len()).map(chosen).collect::<Vec<_>>()))
     }
 
     /// Keeps the `preferred` recipes, which have no cycle, and gives every other class its first
     /// recipe that closes none. A class is left to its load only when no recipe will do.
-    fn new(space: &Space, statics: &Statics, roots: &[ClassId], preferred: &[Option<usize>]) -> Self {
+    fn new(
+        space: &Space,
+        statics: &Statics,
+        roots: &[ClassId],
+        limits: &SearchLimits,
+        preferred: &[Option<usize>],
+    ) -> Self {
         let count = space.classes.len();
         // An option is a class and one of its recipes or, after those, one of its loads.
         let mut options: Vec<(usize, Option<usize>, usize)> = Vec::new();
@@ -130,7 +133,7 @@ impl Term {
         term.needed.reverse();
         let mut sizes = vec![0; count];
         for id in &term.needed {
-            term.fills_a_kernel[id.0] = sizes[id.0] + 1 >= MAX_FUSED / 2;
+            term.fills_a_kernel[id.0] = sizes[id.0] + 1 >= limits.fused_operations / 2;
             if let ([only], false) = (&term.consumers[id.0][..], term.fills_a_kernel[id.0])
                 && term.recipe(space, *only).is_some_and(|recipe| recipe.op.is_pointwise())
                 && term.recipe(space, *id).is_some_and(|recipe| !recipe.op.is_leaf())

@@ -7,10 +7,8 @@ use rustc_hash::FxHashSet;
 use super::{Candidate, Candidates, Priced};
 use crate::Result;
 use crate::cost::CostModel;
-use crate::kernel::{Cone, Drafts, Machine, Schedule};
-
-/// Into how many parts an axis is cut, beyond the menu.
-const PARTS: [usize; 8] = [2, 3, 4, 6, 8, 16, 32, 64];
+use crate::kernel::profile::Items;
+use crate::kernel::{Cone, Drafts, Profile, Schedule};
 
 /// Every distinct kernel of `cone`, cheapest first. With `wide`, there are also tiles that the menu
 /// leaves out because they could never win.
@@ -18,13 +16,15 @@ pub(crate) fn schedules(
     cone: &Arc<Cone>,
     wide: bool,
     model: &dyn CostModel,
-    machine: &Machine,
+    profile: &Profile,
 ) -> Result<Vec<Arc<Priced>>> {
-    let drafts = Drafts::new(cone, machine);
-    let mut menu = drafts.menu(machine).concat();
-    let whole = menu.first().filter(|_| wide && !machine.target.backend.is_gpu()).cloned();
-    if let Some(whole) = whole.filter(|whole| drafts.kernel(whole, machine).is_some_and(|one| !one.has_scatter())) {
-        for (axis, parts) in (0..whole.tile.len()).flat_map(|axis| PARTS.map(|parts| (axis, parts))) {
+    let drafts = Drafts::new(cone, profile);
+    let mut menu = drafts.menu(profile).concat();
+    let whole = menu.first().filter(|_| wide && profile.forms.items == Items::Boxes).cloned();
+    if let Some(whole) = whole.filter(|whole| drafts.kernel(whole, profile).is_some_and(|one| !one.has_scatter())) {
+        for (axis, parts) in
+            (0..whole.tile.len()).flat_map(|axis| profile.search.sampled_parts.iter().map(move |&parts| (axis, parts)))
+        {
             let mut tile = whole.tile.clone();
             tile[axis] = tile[axis].div_ceil(parts);
             menu.push(Schedule { tile, ..whole.clone() });
@@ -32,8 +32,8 @@ pub(crate) fn schedules(
     }
     let (mut seen, mut all) = (FxHashSet::default(), Vec::new());
     for schedule in menu {
-        if let Some(kernel) = drafts.kernel(&schedule, machine).map(Arc::new).filter(|new| seen.insert(new.clone())) {
-            all.push(Arc::new(Priced::scheduled(cone.clone(), schedule, kernel, model, machine)?));
+        if let Some(kernel) = drafts.kernel(&schedule, profile).map(Arc::new).filter(|new| seen.insert(new.clone())) {
+            all.push(Arc::new(Priced::scheduled(cone.clone(), schedule, kernel, model, profile)?));
         }
     }
     all.sort_by(|a, b| a.cost.total_cmp(&b.cost));

@@ -14,14 +14,6 @@ use crate::ir::Op;
 use crate::kernel::{Cone, ConeNode, ConeOp};
 use crate::saturate::StoredId;
 
-/// The kernels that are selected again, beside a buffer's writer and its readers.
-const NEIGHBOURS: usize = 10;
-/// The candidates considered for each of those kernels. As many again are taken one to a buffer, so that the
-/// detours that were begun can be completed.
-const OFFERS_PER_KERNEL: usize = 256;
-/// Solver steps for one buffer.
-const WORK: u64 = 300_000;
-
 type Ordered<T> = IndexSet<T, FxBuildHasher>;
 
 /// A selection that does without a buffer.
@@ -70,7 +62,7 @@ impl<'a> Without<'a> {
     /// The writer and readers of `stored`, and the kernels nearest to them.
     fn neighbourhood(&self, stored: StoredId) -> Ordered<usize> {
         let mut open: Ordered<usize> = self.readers(stored).iter().copied().chain([self.writer[&stored]]).collect();
-        let (most, mut next) = (open.len() + NEIGHBOURS, 0);
+        let (most, mut next) = (open.len() + self.region.limits.detour_neighbours, 0);
         while let Some(pick) = open.get_index(next).map(|&number| &self.picked[number]) {
             let later = pick.results.iter().flat_map(|&result| self.readers(result)).copied();
             for neighbour in later.chain(pick.loads().map(|load| self.writer[&load])) {
@@ -110,7 +102,8 @@ impl<'a> Without<'a> {
             local.add(gate, None, 0.0, gates.last().copied().into_iter().chain([root]).collect());
             gates.push(gate);
         }
-        let (plenty, mut offered, mut next) = (OFFERS_PER_KERNEL * open.len(), 0, 0);
+        // As many candidates again are taken one to a buffer, so that the detours that were begun can be completed.
+        let (plenty, mut offered, mut next) = (self.region.limits.detour_offers * open.len(), 0, 0);
         while let Some((&wanted, &class)) = local.classes.get_index(next) {
             next += 1;
             let writer = self.writer.get(&wanted);
@@ -128,7 +121,7 @@ impl<'a> Without<'a> {
                 offered += 1;
             }
         }
-        let solution = local.problem.solve(&Budget::default().work(WORK)).ok()?;
+        let solution = local.problem.solve(&Budget::default().work(self.region.limits.detour_work)).ok()?;
         Some(Detour {
             extra_cost: solution.cost - open.iter().map(|&number| self.picked[number].modelled).sum::<f64>(),
             stores: solution.nodes().iter().filter_map(|node| local.stores[node.index()]).collect(),

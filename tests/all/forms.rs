@@ -124,7 +124,7 @@ fn assembly(source: &str, vector_bytes: usize) -> String {
     optimize(source, &options).1.write_to(folder.path()).unwrap();
     let wide = if vector_bytes == 64 { "-mavx512f -mavx512vl -mavx512dq -mavx512bw" } else { "" };
     let script = format!(
-        "futhark c --library -w program.fut && clang -O3 -march=znver3 {wide} -ffp-contract=fast -std=c99 -S program.c"
+        "futhark c --library -w program.fut && clang -O3 -march=znver3 {wide} -ffp-contract=off -std=c99 -S program.c"
     );
     assert!(std::process::Command::new("sh").args(["-c", &script]).current_dir(&folder).status().unwrap().success());
     std::fs::read_to_string(folder.path().join("program.s")).unwrap()

@@ -14,6 +14,6 @@ def eggja_sine (a: f32) (phase: f64) : f32 =
   let halves = (t + phase) + 0x1.8p51
   let r = (t - ((halves - 0x1.8p51) - phase)) + a * 2.897178338357036e-44
   let s = r * r
-  let p = 81.60222428980619 + s * (-76.57478960797876 + s * 39.709106701599566)
+  let p = f64.fma s (f64.fma s 39.709106701599566 (-76.57478960797876)) 81.60222428980619
   let y = r * (6.283185273690224 + s * (-41.34167740465228 + s * p))
   in f32.f64 (f64.from_bits (f64.to_bits y ^ (f64.to_bits halves << 63)))

@@ -58,18 +58,6 @@ fn bounds_hold() {
     check_bounds(&Toolchain::with_c_compiler("clang").unwrap().cache_in(folder.path()));
 }
 
-#[cfg(unix)]
-#[test]
-fn bounds_hold_without_fused_multiply_add() {
-    use std::os::unix::fs::PermissionsExt;
-
-    let folder = tempfile::tempdir().unwrap();
-    let cc = folder.path().join("cc");
-    std::fs::write(&cc, "#!/bin/sh\nexec clang \"$@\" -ffp-contract=off\n").unwrap();
-    std::fs::set_permissions(&cc, PermissionsExt::from_mode(0o755)).unwrap();
-    check_bounds(&Toolchain::with_c_compiler(cc.to_str().unwrap()).unwrap().cache_in(folder.path()));
-}
-
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn loops_of_calls_vectorize() {
@@ -88,7 +76,7 @@ fn loops_of_calls_vectorize() {
     std::fs::write(folder.path().join("loops.fut"), definitions(&ALL.into()) + &entries.concat()).unwrap();
     run("futhark c --library loops.fut");
     for cpu in ["znver3", "skylake-avx512"] {
-        let assembly = run(&format!("clang -O3 -march={cpu} -ffp-contract=fast -std=c99 -S -o - loops.c"));
+        let assembly = run(&format!("clang -O3 -march={cpu} -ffp-contract=off -std=c99 -S -o - loops.c"));
         for name in ALL.map(Function::name) {
             let (_, rest) = assembly.split_once(&format!("futhark_entry_map_{name}:")).unwrap();
             let (body, _) = rest.split_once(".cfi_endproc").unwrap();

@@ -173,7 +173,6 @@ fn stage(kernel: &Kernel, stage: &Stage, slack: usize, filled: &mut [bool]) -> R
             Some(Instr::Check { extent, .. }) => Some(*extent),
             _ => None,
         },
-        #[allow(unreachable_patterns)]
         _ => None,
     };
     let coordinates = |instr: usize, array: &Array, at: &[Index]| -> Result<()> {

@@ -48,7 +48,6 @@ impl From<&ir::Atom> for Atom {
             ir::Atom::Var(ir::Var::Item(axis), extent) => Self::Var(Var::Item(axis), extent),
             ir::Atom::Var(ir::Var::Loop(number), extent) => Self::Var(Var::Loop(number), extent),
             ir::Atom::Var(ir::Var::Data(check), extent) => Self::Var(Var::Data(check), extent),
-            #[allow(unreachable_patterns)]
             ir::Atom::Var(..) => Self::Lowered,
             ir::Atom::Div(ref inner, by) => Self::Div(inner.as_ref().into(), by),
             ir::Atom::Mod(ref inner, by) => Self::Mod(inner.as_ref().into(), by),

@@ -52,7 +52,7 @@ impl Evidence<'_> {
                 names.globals(pick, placed.reads, placed.writes, &mut notes);
                 if let Some(kernel) = placed.writes.first().and_then(|write| notes[write].writer) {
                     let held =
-                        Drafts::new(&pick.priced.cone, pricer.machine).held.swap_remove(pick.priced.schedule.draft);
+                        Drafts::new(&pick.priced.cone, pricer.profile).held.swap_remove(pick.priced.schedule.draft);
                     names.locals(pick, &held, &launch.kernel, schedule.launches[kernel], &mut notes);
                 }
                 for (&stored, write) in pick.results.iter().zip(placed.writes) {

@@ -83,7 +83,7 @@ fn bounds(index: &Index, item: &[i64], loops: &[Range<i64>]) -> (i64, i64) {
         let (low, high) = match *atom {
             Atom::Var(Var::Item(axis), _) => (item[axis as usize], item[axis as usize]),
             Atom::Var(Var::Loop(number), _) => (loops[number as usize].start, loops[number as usize].end - 1),
-            Atom::Var(Var::Data(_), extent) => (0, extent - 1),
+            Atom::Var(_, extent) => (0, extent - 1),
             Atom::Div(ref inner, by) => {
                 let (low, high) = bounds(inner, item, loops);
                 (low.div_euclid(by), high.div_euclid(by))

@@ -59,7 +59,7 @@ fn evaluate(index: &Index, item: &[i64], loops: &[i64]) -> i64 {
     index.eval(&|var| match var {
         Var::Item(axis) => item[axis as usize],
         Var::Loop(number) => loops[number as usize],
-        Var::Data(_) => 0,
+        _ => 0,
     })
 }
 

@@ -61,9 +61,9 @@ impl<'k> Body<'k> {
     /// Whether a variable varies along the row.
     fn moves(&self, var: Var) -> bool {
         match var {
-            Var::Item(_) => false,
             Var::Loop(number) => self.row == Some(number as usize),
             Var::Data(check) => self.varies[check as usize],
+            _ => false,
         }
     }
 
@@ -102,6 +102,8 @@ impl Cursor<'_> {
             Var::Item(axis) => self.item[axis as usize],
             Var::Loop(number) => self.loops[number as usize],
             Var::Data(check) => registers[check as usize * ROW] as i64,
+            // A verified kernel has no counter of lowered loops.
+            _ => 0,
         }
     }
 

@@ -3,13 +3,10 @@
 //! It must read each sum once, as their last reader, and do little to it. It may permute the axes,
 //! and may put a border of a constant around them.
 
-use super::body::weight;
-use super::{ArrayId, Instr, InstrId, Kernel, Role, Stage, Work};
 use crate::ir::index::{Atom, Index, Var};
 use crate::ir::{BinaryOp, DType, Scalar};
-
-/// A heavier body is not worth writing out for every row of a tile.
-const MAX_WEIGHT: f64 = 16.0;
+use crate::kernel::body::weight;
+use crate::kernel::{ArrayId, Instr, InstrId, Kernel, Role, Stage, Work};
 
 /// A stage, over the counters of the contraction before it.
 pub(super) struct Epilogue {
@@ -22,8 +19,8 @@ pub(super) struct Epilogue {
     pub border: Option<Scalar>,
 }
 
-/// The first of the `later` stages as an epilogue of `contraction`, if it is one.
-pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage]) -> Option<Epilogue> {
+/// The first of the `later` stages as an epilogue of `contraction`, if it is one of at most `heaviest` instructions.
+pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage], heaviest: f64) -> Option<Epilogue> {
     let (&next, rest) = later.split_first()?;
     let (sums, target, &Work::Map(value)) =
         (&kernel.arrays[contraction.target], &kernel.arrays[next.target], &next.work)
@@ -39,7 +36,7 @@ pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage]) -> Opti
     };
     if target.ty.dtype != sums.ty.dtype
         || rest.iter().any(|stage| stage.loads().any(|load| reads_sums(&load)))
-        || next.body.iter().map(weight).sum::<f64>() > MAX_WEIGHT
+        || next.body.iter().map(weight).sum::<f64>() > heaviest
         || !next.body.iter().zip(kernel.dtypes(&next.body)).all(is_plain)
     {
         return None;

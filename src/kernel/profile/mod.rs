@@ -1,0 +1,85 @@
+//! The machine and the emitter, as data.
+//!
+//! Drafting, scheduling, lowering, costing and selection read a [`Profile`], and never ask which back end
+//! it stands for. There are three: Futhark on a CPU, Futhark on a GPU, and the native engine.
+
+mod costs;
+mod forms;
+mod search;
+
+pub(crate) use costs::Costs;
+pub(crate) use forms::{Forms, Items, Vectors, Writes};
+pub(crate) use search::SearchLimits;
+
+use super::{Emitter, Target};
+use crate::ir::{DType, DeviceSpec};
+use crate::rules::FloatTier;
+
+/// The threads that a GPU is taken to run at once.
+const GPU_THREADS: usize = 16_384;
+
+/// What code forms, costs and search are tuned for.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Profile {
+    pub target: Target,
+    pub device: DeviceSpec,
+    /// How many work items run at once.
+    pub workers: usize,
+    /// The shortest axis that gets the lane-split or register-tiled form.
+    pub vectorize_threshold: usize,
+    pub forms: Forms,
+    pub costs: Costs,
+    pub search: SearchLimits,
+}
+
+impl Profile {
+    /// The default of [`Profile::vectorize_threshold`]: a shorter loop would leave most lanes idle.
+    pub const VECTORIZE_THRESHOLD: usize = 8;
+
+    /// The profile of the emitter that `target` was planned for.
+    pub fn new(target: &Target) -> Self {
+        Self::for_emitter(target, target.emitter)
+    }
+
+    /// The profile under which `emitter` writes a plan, whichever emitter that was made for.
+    pub fn for_emitter(target: &Target, emitter: Emitter) -> Self {
+        let threads = target.threads.max(1);
+        let (device, workers, forms, costs) = match emitter {
+            Emitter::Native => (DeviceSpec::Cpu, threads, Forms::native(target), Costs::NATIVE),
+            Emitter::Futhark if target.backend.is_gpu() => {
+                (DeviceSpec::Gpu(0), GPU_THREADS, Forms::futhark_gpu(target), Costs::GPU)
+            }
+            Emitter::Futhark => (DeviceSpec::Cpu, threads, Forms::futhark(target), Costs::FUTHARK),
+        };
+        let (target, search) = (target.clone(), SearchLimits::DEFAULT);
+        Self { target, device, workers, vectorize_threshold: Self::VECTORIZE_THRESHOLD, forms, costs, search }
+    }
+
+    /// The elements in one vector. Narrow types are counted as 32 bits wide.
+    pub fn lanes(&self, dtype: DType) -> usize {
+        (self.target.vector_bytes / dtype.size().max(4)).max(1)
+    }
+
+    /// The columns of a whole register tile, and so of a packed operand's panel.
+    pub fn panel(&self, dtype: DType) -> usize {
+        self.forms.tile_vectors * self.lanes(dtype)
+    }
+
+    /// The bytes in a row of a panel; none where the emitter lays out memory itself.
+    pub fn panel_bytes(&self) -> Option<usize> {
+        (self.forms.items == Items::Boxes).then_some(self.forms.tile_vectors * self.target.vector_bytes)
+    }
+
+    /// Whether a product may be added to a sum without being rounded first.
+    pub fn fuses_products(&self) -> bool {
+        self.target.float_tier != FloatTier::Exact
+    }
+
+    /// The time of one step of a register tile, in vector multiply-adds: it waits for those, for their
+    /// latency, or for its loads, and the loads are never quite free.
+    pub fn step_time(&self, rows: usize, vectors: usize) -> f64 {
+        let (rows, vectors, costs) = (rows as f64, vectors as f64, &self.costs);
+        let loads = rows + costs.tile_vector_load * vectors;
+        (rows * vectors).max(costs.tile_latency).max(loads) + costs.tile_overhead * vectors
+    }
+}

@@ -1,0 +1,296 @@
+//! A contraction as register tiles: a few rows by a few vectors of sums, and what becomes of each.
+//!
+//! From the outside in, the loops are: batches, along which the vector operand changes; panels of columns;
+//! the other axes; blocks of rows; and the steps of the sum. So a panel is reused while it is in the cache.
+
+use super::nest::Nest;
+use super::{Lowering, epilogue, nested, trips};
+use crate::ir::index::{Index, Var};
+use crate::ir::{BinaryOp, DType, ReduceOp, Scalar};
+use crate::kernel::contract::by_panels;
+use crate::kernel::profile::Vectors;
+use crate::kernel::{ArrayId, Instr, Role, Stage, Work};
+use crate::loops::{Body, Clip, Ending, Fold, FoldForm, Jam, Loop, Part, Place, Stmt, Store, Sweep, Update, Value};
+
+/// The loops of a contraction, before they are put in order.
+#[derive(Clone)]
+struct Tiles {
+    /// The other axes that a tile does not span.
+    across: Vec<Loop>,
+    /// The axes that it does, as one.
+    rows: Jam,
+    /// The factors of a term.
+    step: Body,
+    finish: Sweep,
+    /// What the target must hold beforehand, if the tiles leave a border unwritten or add to it.
+    fill: Option<Scalar>,
+}
+
+impl Lowering<'_> {
+    /// Lowers `stage` if it has a register tile, and tells whether the first of the `later` stages runs in it.
+    pub(super) fn contraction(&self, stage: &Stage, later: &[&Stage], out: &mut Vec<Stmt>) -> Option<bool> {
+        let (&Work::Contract { vectors, rows, columns, .. }, Role::Local) =
+            (&stage.work, self.kernel.arrays[stage.target].role)
+        else {
+            return None;
+        };
+        let Nest { axes, folds, sweep, lane_is_folded: false } = self.nest(stage) else { return None };
+        let (Some(lane), Update::Combine(_, term)) = (sweep.lane.clone(), sweep.store.update) else { return None };
+        let dtype = self.memories[stage.target].dtype;
+        let panelled = |index: &Index| by_panels(index, lane.var, lane.extent, columns);
+        let mut step = sweep.body.map_indices(panelled);
+        let mut steps = joined(&folds, &mut step, vectors);
+        let blocks = self.blocked(&mut steps, &mut step, dtype);
+        // An axis of one element is a batch: where it is clipped, nothing may be read.
+        let moves_vectors = |axis: &Loop| step.values[vectors].indices().iter().any(|index| index.uses(axis.var));
+        let (batches, across): (Vec<Loop>, Vec<Loop>) =
+            axes.into_iter().partition(|axis| moves_vectors(axis) || axis.extent == 1);
+
+        let column = Loop::whole(Var::Column, columns);
+        let finish =
+            Sweep::of_accumulators(Some(column), dtype, &self.memories, stage.target, panelled(&sweep.store.at));
+        let mut plain = Tiles { across, rows: Jam::even(Loop::whole(Var::Row, 1), 1), step, finish, fill: None };
+        let fused = if blocks.is_empty() { self.with_epilogue(&plain, stage, later, &lane, columns) } else { None };
+        if !blocks.is_empty() {
+            plain.add_to_target();
+        }
+        let plain = self.with_rows(plain, rows);
+        let fused = fused.map(|fused| self.with_rows(fused, rows));
+        let fused =
+            fused.filter(|fused| self.row_time(fused) <= self.profile.forms.epilogue_slowdown * self.row_time(&plain));
+        let (took_next, tiles) = (fused.is_some(), fused.unwrap_or(plain));
+
+        let mut panels = Vec::new();
+        for Panels { over, first, width } in Panels::of(&lane, columns) {
+            let at = |var| first.as_ref().filter(|_| var == lane.var).cloned();
+            // A plain tile stores whole panels, which the padding of its local allows.
+            let end = lane.clip.as_ref().filter(|_| took_next).map(|_| {
+                let start = first.clone().or(over.as_ref().map(Loop::counter)).unwrap_or_default();
+                lane.range().1.plus(&start, -(columns as i64))
+            });
+            let stored =
+                Loop { var: Var::Column, extent: width, clip: end.map(|end| Clip { first: Index::default(), end }) };
+            // The last panel is summed in whole vectors, which the operand's padding allows.
+            let width = width.next_multiple_of(self.profile.lanes(dtype)).min(columns);
+            let body = tiles.step.map_indices(|index| index.substitute(&at));
+            let prefetch = over.as_ref().and_then(|over| self.prefetch(&body.values[vectors], over, &steps, &tiles));
+            let parts =
+                vec![Part { steps: steps.clone(), lane: Some(Loop::whole(Var::Column, width)), body, term, prefetch }];
+            let finish = tiles.finish.with(stored, &at);
+            let fold =
+                Fold { op: ReduceOp::Sum, dtype, width, form: FoldForm::Tile, parts, ending: Ending::Each, finish };
+            let rows = Stmt::Jam(tiles.rows.clone(), vec![Stmt::Fold(Box::new(fold))]);
+            panels.extend(nested(&Vec::from_iter(over.into_iter().chain(tiles.across.iter().cloned())), vec![rows]));
+        }
+        self.declare(tiles.finish.store.memory, tiles.fill, out);
+        out.extend(nested(&batches, nested(&blocks, panels)));
+        Some(took_next)
+    }
+
+    /// Takes the outermost of the `steps` out of a sum that is too long for one accumulator, cutting one in two
+    /// if need be, and gives those loops. Each of their steps is summed alone and added to the target.
+    fn blocked(&self, steps: &mut Vec<Loop>, body: &mut Body, dtype: DType) -> Vec<Loop> {
+        let (terms, longest) = (trips(steps), self.profile.forms.longest_sum);
+        if dtype != DType::F32 || terms <= longest {
+            return Vec::new();
+        }
+        // The errors of a block and of the sum of the blocks add, so neither is let grow far beyond the other.
+        let block = terms.isqrt().max(longest / 8);
+        let cut = (0..steps.len()).rev().find(|&from| trips(&steps[from..]) > block).unwrap_or(0);
+        let Loop { var, extent, .. } = steps[cut];
+        let length = (block / trips(&steps[cut + 1..])).max(1);
+        let over = Loop::whole(Var::Block, extent.div_ceil(length));
+        let end = over.counter().scaled(-(length as i64)).offset(extent as i64);
+        let clip = (!extent.is_multiple_of(length)).then(|| Clip { first: Index::default(), end });
+        steps[cut] = Loop { var, extent: length, clip };
+        let counter = steps[cut].counter().plus(&over.counter(), length as i64);
+        *body = body.map_indices(|index| index.substitute(&|other| (other == var).then(|| counter.clone())));
+        steps.drain(..cut).chain([over]).collect()
+    }
+
+    /// `plain` with the next stage as its finish, if that stage can run there.
+    fn with_epilogue(
+        &self,
+        plain: &Tiles,
+        stage: &Stage,
+        later: &[&Stage],
+        lane: &Loop,
+        columns: usize,
+    ) -> Option<Tiles> {
+        if lane.clip.is_some() && self.profile.forms.vectors != Vectors::Explicit {
+            return None;
+        }
+        let next = epilogue::of(self.kernel, stage, later, self.profile.forms.heaviest_epilogue)?;
+        let panelled = |index: &Index| by_panels(index, lane.var, lane.extent, columns);
+        let mut body = self.flat(&next.body).map_indices(panelled);
+        for value in &mut body.values {
+            if matches!(value, Value::Instr(Instr::Load { array, .. }) if *array == stage.target) {
+                *value = Value::Accumulator;
+            }
+        }
+        body.keep(&[next.value]);
+        let at = panelled(&self.address(next.target, &next.at));
+        let store = Store { memory: next.target, at, update: Update::Set(next.value) };
+        let finish = Sweep { lane: plain.finish.lane.clone(), body, store };
+        let contiguous = finish.store.at.stride(Var::Column) == Some(1)
+            && finish.indices().all(|index| matches!(index.stride(Var::Column), Some(0 | 1)));
+        let place = |memory: ArrayId| self.memories[memory].place;
+        let apart = plain.step.loads().all(|(operand, _)| place(operand) != place(next.target));
+        // A border is filled beforehand, which must not destroy what the tiles read or another stage wrote.
+        let may_fill = next.border.is_none() || place(next.target) == Place::Local(next.target);
+        (contiguous && apart && may_fill).then(|| Tiles { finish, fill: next.border, ..plain.clone() })
+    }
+
+    /// Cuts tiles of at most `most` rows from the innermost axes that continue each other in the target.
+    /// A C compiler then sees that the rows' stores are apart.
+    fn with_rows(&self, mut tiles: Tiles, most: usize) -> Tiles {
+        tiles.across.sort_by_key(|axis| std::cmp::Reverse(tiles.finish.store.at.stride(axis.var)));
+        tiles.split_at_panels(self.profile.forms.least_panel_rows);
+        let (mut spanned, mut over) = (Vec::<Loop>::new(), Loop::whole(Var::Row, 1));
+        let continues = |index: &Index, outer: &Loop, innermost: Option<&Loop>, height: usize| {
+            let (far, near) = (index.stride(outer.var), innermost.map(|inner| index.stride(inner.var)));
+            far.is_some() && near.is_none_or(|near| far == near.map(|near| near * height as i64))
+        };
+        while let Some(outer) = tiles.across.pop_if(|outer| {
+            over.clip.is_none()
+                && outer.var != Var::Panel
+                && continues(&tiles.finish.store.at, outer, spanned.last(), over.extent)
+        }) {
+            over = outer.around(&over);
+            spanned.insert(0, outer);
+        }
+        let row = over.counter();
+        let digits = row.unflatten(&Vec::from_iter(spanned.iter().map(|axis| axis.extent)));
+        let by_row = |index: &Index| {
+            let follows = |pair: &[Loop]| continues(index, &pair[0], Some(&pair[1]), pair[1].extent);
+            let linear = spanned.windows(2).all(follows);
+            index.substitute(&|var| {
+                let place = spanned.iter().position(|axis| axis.var == var)?;
+                Some(match linear {
+                    true if place + 1 == spanned.len() => row.clone(),
+                    true => Index::default(),
+                    false => digits[place].clone(),
+                })
+            })
+        };
+        tiles.step = tiles.step.map_indices(by_row);
+        tiles.finish.body = tiles.finish.body.map_indices(by_row);
+        tiles.finish.store.at = by_row(&tiles.finish.store.at);
+        tiles.rows = Jam::even(over, most);
+        tiles
+    }
+
+    /// The time of one step of the sum for each row.
+    fn row_time(&self, tiles: &Tiles) -> f64 {
+        let vectors = self.profile.forms.tile_vectors;
+        let times =
+            tiles.rows.blocks.iter().map(|blocks| blocks.count as f64 * self.profile.step_time(blocks.rows, vectors));
+        times.sum::<f64>() / tiles.rows.over.extent as f64
+    }
+
+    /// The element of the next panel that a step fetches ahead, if the `vectors` are an operand that lies in
+    /// panels. The tiles of this panel share that work, so that memory is read at an even pace.
+    fn prefetch(&self, vectors: &Value, panel: &Loop, steps: &[Loop], tiles: &Tiles) -> Option<(ArrayId, Index)> {
+        let (Value::Instr(Instr::Load { array, at }), Vectors::Explicit) = (vectors, self.profile.forms.vectors) else {
+            return None;
+        };
+        let (size, columns) = (at[0].stride(panel.var)?, tiles.finish.lane.as_ref()?.extent as i64);
+        let groups = trips(&tiles.across) as i64;
+        let height = tiles.rows.over.extent as i64 * groups;
+        let rows = tiles.rows.blocks.first()?.rows as i64;
+        let is_packed =
+            matches!(self.kernel.arrays[*array].role, Role::Read(_)) && size == columns * trips(steps) as i64;
+        if !is_packed || height <= rows {
+            return None;
+        }
+        let flat = |loops: &[Loop]| {
+            let extents = Vec::from_iter(loops.iter().map(|each| each.extent));
+            Index::flatten(&Vec::from_iter(loops.iter().map(Loop::counter)), &crate::ir::row_major(&extents))
+        };
+        let is_inner = |var| var == Var::Column || steps.iter().any(|step| step.var == var);
+        let start = at[0].substitute(&|var| is_inner(var).then(Index::default));
+        let row = tiles.rows.over.counter().plus(&flat(&tiles.across), tiles.rows.over.extent as i64);
+        let pace = (columns * rows + height - 1) / height;
+        Some((*array, start.offset(size).plus(&row, size / height).plus(&flat(steps), pace)))
+    }
+}
+
+impl Tiles {
+    /// Makes the finish add each sum to what the target holds, which starts at 0.
+    fn add_to_target(&mut self) {
+        let Sweep { body, store, .. } = &mut self.finish;
+        let (Update::Set(sum), dtype) = (store.update, body.dtypes[0]) else { return };
+        let so_far = body.push(Value::Instr(Instr::Load { array: store.memory, at: vec![store.at.clone()] }), dtype);
+        store.update = Update::Set(body.push(Value::Instr(Instr::Binary(BinaryOp::Add, so_far, sum)), dtype));
+        self.fill = Some(ReduceOp::Sum.identity(dtype));
+    }
+
+    /// Keeps the rows of a tile within one panel, if the scalars are stored in panels of at least `least` rows.
+    fn split_at_panels(&mut self, least: usize) {
+        let Some(&Loop { var, extent, clip: None }) = self.across.last() else { return };
+        let divisor = self.step.indices().find_map(|index| index.divisor(var));
+        let (Some(by), Some(lane)) =
+            (divisor.filter(|&by| by >= least && extent.is_multiple_of(by)), &self.finish.lane)
+        else {
+            return;
+        };
+        let (outer, inner) = (Loop::whole(Var::Panel, extent / by), Loop::whole(var, by));
+        let whole = inner.counter().plus(&outer.counter(), by as i64);
+        let split = |other| (other == var).then(|| whole.clone());
+        self.step = self.step.map_indices(|index| index.substitute(&split));
+        self.finish = self.finish.with(lane.clone(), &split);
+        self.across.pop();
+        self.across.extend([outer, inner]);
+    }
+}
+
+/// The panels of one width.
+struct Panels {
+    /// The loop over them, whose counter is that of the lane loop; or else the number of the only one.
+    over: Option<Loop>,
+    first: Option<Index>,
+    width: usize,
+}
+
+impl Panels {
+    /// Whole panels of `columns`, and a narrower last one. A clipped lane loop may end in any of them.
+    fn of(lane: &Loop, columns: usize) -> Vec<Self> {
+        let (count, rest) = (lane.extent / columns, lane.extent % columns);
+        if lane.clip.is_some() {
+            let end = lane.range().1.offset(columns as i64 - 1).div_mod(columns as i64).0;
+            let clip = Some(Clip { first: Index::default(), end });
+            let over = Loop { var: lane.var, extent: lane.extent.div_ceil(columns), clip };
+            return vec![Self { over: Some(over), first: None, width: columns }];
+        }
+        let whole = Self { over: Some(Loop::whole(lane.var, count)), first: None, width: columns };
+        let last = Self { over: None, first: Some((count as i64).into()), width: rest };
+        [(count > 0).then_some(whole), (rest > 0).then_some(last)].into_iter().flatten().collect()
+    }
+}
+
+/// The summed loops in the order that walks the memory of the load `vectors`. Loops that continue each other
+/// in every address are joined, and `body` is rewritten to match.
+fn joined(folds: &[Loop], body: &mut Body, vectors: usize) -> Vec<Loop> {
+    let mut inward = folds.to_vec();
+    inward.sort_by_key(|fold| body.values[vectors].indices().first().and_then(|at| at.stride(fold.var)).map(i64::abs));
+    let mut joined: Vec<Loop> = Vec::new();
+    for fold in inward {
+        let continues = |inner: &&mut Loop| {
+            body.indices().all(|at| {
+                at.stride(inner.var).is_some_and(|near| at.stride(fold.var) == Some(near * inner.extent as i64))
+            })
+        };
+        let Some(inner) = joined.last_mut().filter(continues) else {
+            joined.push(fold);
+            continue;
+        };
+        *inner = fold.around(inner);
+        let counters = |var| match var {
+            _ if var == fold.var => Some(Index::default()),
+            _ => (var == inner.var).then(|| inner.counter()),
+        };
+        *body = body.map_indices(|index| index.substitute(&counters));
+    }
+    joined.reverse();
+    joined
+}

@@ -1,0 +1,3 @@
+//! The native engine.
+
+pub(crate) mod code;
