@@ -18,7 +18,8 @@
 //! |---|---|
 //! | make a [`Program`] | [`import`] for ONNX and text, or [`Builder`] |
 //! | optimize it | [`optimize`] and [`Options`]; [`Saturated`] to select many times |
-//! | run it | [`run`], or [`Program::run`] for the reference engine |
+//! | call it from Rust | [`Session`] |
+//! | run a plan or its Futhark | [`run`], or [`Program::run`] for the reference engine |
 //! | write rules | [`rules`] and [`authoring`] |
 //! | try a cost model | [`cost`] |
 //! | extract from any e-graph | [`extract`] |
@@ -43,6 +44,7 @@ pub mod rules;
 pub mod run;
 pub mod saturate;
 mod select;
+pub mod session;
 
 pub use error::{Error, ErrorKind, Result};
 pub use eval::mismatch;
@@ -55,8 +57,14 @@ pub use kernel::{Backend, Emitter, Target};
 pub use options::{Observer, Options, Phase, Progress};
 pub use pipeline::{Optimized, Saturated, explain, optimize};
 pub use select::Strategy;
+pub use session::{Session, SessionOptions};
 
 /// Runs the examples of the library's manual page.
 #[cfg(doctest)]
 #[doc = include_str!("../docs/library.md")]
 struct LibraryPage;
+
+/// Runs the examples of the native engine's manual page.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/native.md")]
+struct NativePage;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::parser::ValueSource;
 use eggja::experiment;
 use eggja::import::{self, LoadOptions};
 use eggja::rules::{FloatTier, RuleSet};
@@ -128,7 +129,7 @@ pub struct OptimizerArgs {
     // Only `cost compare` lets it be repeated.
     #[arg(long, value_name = "NAME|FILE", action = clap::ArgAction::Set)]
     pub cost: Vec<String>,
-    /// The threads to plan for [default: 2], and to run on [default: all]
+    /// The threads to run on [default: all], and to plan for [default: 2; for a native run, those it runs on]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
     /// The width of a vector register [default: this machine's]
@@ -151,6 +152,11 @@ pub struct OptimizerArgs {
 
 impl OptimizerArgs {
     pub fn options(&self) -> Result<Options> {
+        self.options_with(Ok)
+    }
+
+    /// The options once `settle` has chosen their emitter and machine, which the cost model is then made for.
+    pub fn options_with(&self, settle: impl FnOnce(Options) -> Result<Options>) -> Result<Options> {
         let mut options = Options::default();
         options.strategy = self.strategy;
         options.rules = self.rules.rule_set()?;
@@ -163,6 +169,7 @@ impl OptimizerArgs {
         options.saturation.nodes = self.node_limit;
         options.saturation.iterations = self.iteration_limit;
         options.selection = self.selection_work.into_iter().fold(options.selection, extract::Budget::work);
+        let mut options = settle(options)?;
         options.cost = self.cost.first().map(|name| experiment::model(name, &options)).transpose()?;
         Ok(options)
     }
@@ -212,6 +219,13 @@ pub struct FutharkArgs {
     /// Use short generated names instead of readable ones
     #[arg(long)]
     pub mangle_names: bool,
+}
+
+/// The first of the flags of [`FutharkArgs`] that a subcommand was given, even with its default value.
+pub fn futhark_flag(matches: &clap::ArgMatches) -> Option<String> {
+    let flags = <FutharkArgs as clap::Args>::augment_args(clap::Command::new("eggja"));
+    let is_given = |flag: &&clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
+    Some(format!("--{}", flags.get_arguments().find(is_given)?.get_long()?))
 }
 
 impl FutharkArgs {

@@ -4,11 +4,13 @@
 //! input or a failed check, and 2 for bad usage.
 
 mod args;
+mod build;
 mod completions;
 mod console;
 mod cost;
 mod explain;
 mod extract;
+mod native;
 mod optimize;
 mod print;
 mod rules;
@@ -17,9 +19,9 @@ mod units;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-/// Decides what a tensor program stores, recomputes and overwrites, and writes it as a plan and as Futhark.
+/// Decides what a tensor program stores, recomputes and overwrites, and runs it or writes it as C or Futhark.
 #[derive(Parser)]
 #[command(name = "eggja", version)]
 struct Cli {
@@ -31,6 +33,7 @@ struct Cli {
 enum Command {
     Optimize(optimize::Args),
     Run(run::Args),
+    Build(build::Args),
     Explain(explain::Args),
     Print(print::Args),
     Rules(rules::Args),
@@ -40,9 +43,13 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let result = match Cli::parse().command {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let futhark_flag = || args::futhark_flag(matches.subcommand()?.1);
+    let result = match cli.command {
         Command::Optimize(args) => optimize::run(&args),
-        Command::Run(args) => run::run(&args),
+        Command::Run(args) => run::run(&args, futhark_flag().is_some()),
+        Command::Build(args) => build::run(&args, futhark_flag().as_deref()),
         Command::Explain(args) => explain::run(&args),
         Command::Print(args) => print::run(&args),
         Command::Rules(args) => rules::run(&args),

@@ -6,10 +6,13 @@ use std::time::{Duration, Instant};
 use eggja::authoring::{Blame, bisect};
 use eggja::import::{self, LoadOptions};
 use eggja::run::{OutputFolder, PlanEngine, Toolchain, write_outputs};
-use eggja::{Backend, DType, Error, ErrorKind, Input, Optimized, Options, Program, Result, Scalar, Tensor};
+use eggja::{
+    Backend, DType, Error, ErrorKind, Input, Optimized, Options, Program, Result, Scalar, Session, SessionOptions,
+    Tensor,
+};
 
 use super::args::{self, OptimizerArgs, ProgramArgs};
-use super::{console, units};
+use super::{console, native, units};
 
 /// How many elements of each output are printed.
 const SHOWN: usize = 6;
@@ -20,7 +23,7 @@ pub struct Args {
     /// Write output_N.npy into this folder
     #[arg(long, value_name = "DIR")]
     outputs: Option<PathBuf>,
-    /// What runs the program [default: futhark, or plan where there is no compiler]
+    /// What runs the program [default: native; futhark with a flag that only Futhark has; plan with no compiler]
     #[arg(long)]
     engine: Option<EngineName>,
     /// Compare the outputs with the reference engine's, and on a mismatch find the guilty rule
@@ -29,6 +32,9 @@ pub struct Args {
     /// Time this many runs, after one to warm up
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1 << 30))]
     runs: Option<u32>,
+    /// Also show the time of each launch, with its source operations and modelled cost; native engine only
+    #[arg(long)]
+    profile: bool,
     /// The seed of the inputs that are drawn when there is no --inputs
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -43,6 +49,8 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum EngineName {
+    /// The plan as C, compiled and called in this process
+    Native,
     /// The emitted Futhark, compiled
     Futhark,
     /// The plan, interpreted; needs no compiler
@@ -52,28 +60,37 @@ enum EngineName {
 }
 
 enum Engine {
+    Native,
     Futhark(Toolchain),
     Plan,
     Reference,
 }
 
-/// The outputs, and the time of each timed run.
-type Outcome = (Vec<Tensor>, Vec<Duration>);
+#[derive(Default)]
+struct Outcome {
+    outputs: Vec<Tensor>,
+    /// The time of each timed run.
+    times: Vec<Duration>,
+    profile: Option<String>,
+}
 
-pub fn run(args: &Args) -> Result<()> {
+/// `has_futhark_flag` says whether a flag was given that only Futhark has.
+pub fn run(args: &Args, has_futhark_flag: bool) -> Result<()> {
     let load = args.program.load.options()?;
     args.outputs.iter().try_for_each(|folder| OutputFolder::new(folder).map(drop))?;
     let path = &args.program.path;
-    let (names, (outputs, mut times)) = if path.is_dir() || path.extension().is_some_and(|kind| kind == "json") {
-        args.run_saved(path, &load)?
-    } else {
-        args.run_source(&args::load(path, &load)?, &load)?
-    };
+    let (names, Outcome { outputs, mut times, profile }) =
+        if path.is_dir() || path.extension().is_some_and(|kind| kind == "json") {
+            args.run_saved(path, &load, has_futhark_flag)?
+        } else {
+            args.run_source(&args::load(path, &load)?, &load, has_futhark_flag)?
+        };
     args.outputs.iter().try_for_each(|folder| write_outputs(folder, &outputs))?;
     names.iter().zip(&outputs).try_for_each(|(name, output)| console::say(summary(name, output)))?;
     if args.verify {
         console::say("verified: the outputs match the reference engine's")?;
     }
+    profile.into_iter().try_for_each(console::say)?;
     times.sort_unstable();
     let (Some(&least), Some(&most)) = (times.first(), times.last()) else { return Ok(()) };
     let [median, least, most] = [times[times.len() / 2], least, most].map(units::milliseconds);
@@ -81,21 +98,24 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 impl Args {
-    fn run_source(&self, program: &Program, load: &LoadOptions) -> Result<(Vec<String>, Outcome)> {
+    fn run_source(&self, program: &Program, load: &LoadOptions, for_futhark: bool) -> Result<(Vec<String>, Outcome)> {
         let blame = |error| self.program.blame(error);
-        let mut options = self.optimizer.options()?;
         let inputs = match self.program.load.inputs {
             Some(_) => load.inputs.bind(program.inputs()),
             None => import::draw_inputs(program, self.seed),
         };
-        let (inputs, engine) = (inputs.map_err(blame)?, self.engine()?);
+        let (inputs, engine) = (inputs.map_err(blame)?, self.engine(for_futhark)?);
+        let mut options = self.optimizer.options_with(|options| match engine {
+            Engine::Native => self.session_options(&options).planning(),
+            _ => Ok(options),
+        })?;
         if let (Engine::Futhark(toolchain), None) = (&engine, self.optimizer.futhark.target_version) {
             options.futhark.target_version = toolchain.version();
         }
         let outcome = self.execute(&engine, program, &options, &inputs).map_err(blame)?;
         if self.verify {
             let wanted = console::during("verifying", || program.run(&inputs)).map_err(blame)?;
-            if let Some(why) = eggja::mismatch(&outcome.0, &wanted) {
+            if let Some(why) = eggja::mismatch(&outcome.outputs, &wanted) {
                 let guilt = console::during("bisecting the rules", || {
                     self.bisect(&engine, program, &options, &inputs, &wanted)
                 });
@@ -128,6 +148,11 @@ impl Args {
                     .build(optimized.futhark(), optimized.plan().target().backend)?
                     .run(optimized.weights(), inputs)
             }),
+            (Blame::Nothing, Engine::Native) => bisect(program, options, wanted, |optimized| {
+                let session =
+                    Session::from_plan(optimized.plan(), optimized.weights(), &self.session_options(options))?;
+                native::outputs(&session, inputs)
+            }),
             (found, _) => Ok(found),
         }
     }
@@ -135,6 +160,10 @@ impl Args {
     fn execute(&self, engine: &Engine, program: &Program, options: &Options, inputs: &[Tensor]) -> Result<Outcome> {
         let optimize = || -> Result<Optimized> { args::watched(options, |options| eggja::optimize(program, options)) };
         match engine {
+            Engine::Native => {
+                let build = |options: &Options| Session::from_program(program, &self.session_options(options));
+                self.call(&args::watched(options, build)?, inputs)
+            }
             Engine::Reference => self.interpret(|| program.run(inputs)),
             Engine::Plan => {
                 let optimized = optimize()?;
@@ -150,7 +179,7 @@ impl Args {
     }
 
     /// Runs what `optimize` wrote: `path` is its folder, or the plan in it.
-    fn run_saved(&self, path: &Path, load: &LoadOptions) -> Result<(Vec<String>, Outcome)> {
+    fn run_saved(&self, path: &Path, load: &LoadOptions, has_futhark_flag: bool) -> Result<(Vec<String>, Outcome)> {
         let blame = |error| self.program.blame(error);
         let refuse = |why: &str| blame(Error::new(ErrorKind::Invalid, format!("this is optimized already, so {why}")));
         let saved = console::during("reading the plan", || PlanEngine::open(path))?;
@@ -167,7 +196,14 @@ impl Args {
         };
         let inputs = inputs.map_err(blame)?;
         let source = if path.is_dir() { path.join("program.fut") } else { path.with_file_name("program.fut") };
-        let outcome = match if self.engine.is_none() && !source.exists() { Engine::Plan } else { self.engine()? } {
+        // A plan for another back end was made by a flag that only Futhark has.
+        let for_futhark = (has_futhark_flag || plan.target().backend != Backend::Multicore) && source.exists();
+        let outcome = match self.engine(for_futhark)? {
+            Engine::Native => {
+                let options = self.session_options(&self.optimizer.options()?);
+                let session = console::during("compiling", || Session::from_plan(plan, saved.weights(), &options));
+                session.and_then(|session| self.call(&session, &inputs))
+            }
             Engine::Futhark(toolchain) => {
                 let text = std::fs::read_to_string(&source);
                 let text = text.map_err(|error| console::blame(source.display(), ErrorKind::Io, error))?;
@@ -178,19 +214,43 @@ impl Args {
         Ok((plan.outputs().iter().map(|(name, _)| name.clone()).collect(), outcome.map_err(blame)?))
     }
 
-    fn engine(&self) -> Result<Engine> {
-        let find = || self.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler);
-        match self.engine {
-            Some(EngineName::Plan) => Ok(Engine::Plan),
-            Some(EngineName::Reference) => Ok(Engine::Reference),
-            None if self.cc.is_none() => Ok(find().map(Engine::Futhark).unwrap_or_else(|why| {
-                console::note(format_args!("note: running on the plan engine, since there is no compiler: {why}"));
-                Engine::Plan
-            })),
-            _ => find().map(Engine::Futhark).map_err(|why| {
-                Error::new(why.kind(), format!("{why}\n  help: `--engine plan` runs a program without a compiler"))
-            }),
+    fn engine(&self, for_futhark: bool) -> Result<Engine> {
+        let name = self.engine.unwrap_or(if for_futhark { EngineName::Futhark } else { EngineName::Native });
+        if self.profile && name != EngineName::Native {
+            return Err(Error::new(ErrorKind::Invalid, "`--profile` needs the native engine"));
         }
+        let found = match name {
+            EngineName::Plan => Ok(Engine::Plan),
+            EngineName::Reference => Ok(Engine::Reference),
+            EngineName::Native => self.session_options(&Options::default()).check_compiler().map(|()| Engine::Native),
+            EngineName::Futhark => {
+                self.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler).map(Engine::Futhark)
+            }
+        };
+        found.or_else(|why| {
+            if self.engine.is_some() || self.cc.is_some() || self.profile {
+                let message = format!("{why}\n  help: `--engine plan` runs a program without a compiler");
+                return Err(Error::new(why.kind(), message));
+            }
+            console::note(format_args!("note: running on the plan engine, since there is no compiler: {why}"));
+            Ok(Engine::Plan)
+        })
+    }
+
+    fn session_options(&self, options: &Options) -> SessionOptions {
+        let mut session = SessionOptions::default();
+        session.optimizer = options.clone();
+        session.c_compiler.clone_from(&self.cc);
+        session
+    }
+
+    fn call(&self, session: &Session, inputs: &[Tensor]) -> Result<Outcome> {
+        console::during("running", || {
+            let outputs = native::outputs(session, inputs)?;
+            let times = self.runs.map(|runs| native::times(session, inputs, runs)).transpose()?.unwrap_or_default();
+            let profile = self.profile.then(|| native::profile(session, inputs, self.runs.unwrap_or(1))).transpose()?;
+            Ok(Outcome { outputs, times, profile })
+        })
     }
 
     fn interpret(&self, run: impl Fn() -> Result<Vec<Tensor>>) -> Result<Outcome> {
@@ -198,7 +258,10 @@ impl Args {
             let start = Instant::now();
             run().map(|_| start.elapsed())
         };
-        console::during("running", || Ok((run()?, (0..self.runs.unwrap_or(0)).map(timed).collect::<Result<_>>()?)))
+        console::during("running", || {
+            let (outputs, times) = (run()?, (0..self.runs.unwrap_or(0)).map(timed).collect::<Result<_>>()?);
+            Ok(Outcome { outputs, times, profile: None })
+        })
     }
 
     fn compile(
@@ -218,8 +281,12 @@ impl Args {
             program = program.threads(threads.into());
         }
         console::during("running", || match self.runs {
-            Some(runs) => program.time(weights, inputs, runs as usize).map(|timed| (timed.outputs, timed.times)),
-            None => Ok((program.run(weights, inputs)?, Vec::new())),
+            Some(runs) => program.time(weights, inputs, runs as usize).map(|timed| Outcome {
+                outputs: timed.outputs,
+                times: timed.times,
+                profile: None,
+            }),
+            None => Ok(Outcome { outputs: program.run(weights, inputs)?, ..Outcome::default() }),
         })
     }
 }

@@ -6,6 +6,7 @@ mod files;
 mod inputs;
 pub(crate) mod npy;
 mod onnx;
+pub(crate) mod outline;
 pub(crate) mod sexp;
 pub mod text;
 
@@ -33,8 +34,12 @@ pub struct LoadOptions {
 
 /// Reads a program: text if the file's name ends in `.eggja` or it starts as text does, and otherwise an ONNX model.
 pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Program> {
-    let path = path.as_ref();
-    let bytes = files::read(path)?;
+    load_bytes(files::read(path.as_ref())?, Some(path.as_ref()), options)
+}
+
+/// Reads the program in `bytes`, which came from the file at `path`; without one, they are an ONNX model.
+pub(crate) fn load_bytes(bytes: bytes::Bytes, path: Option<&Path>, options: &LoadOptions) -> Result<Program> {
+    let Some(path) = path else { return donate(onnx::import(bytes, None, options)?, options) };
     if text::is_text(path, &bytes) {
         return text::parse(&sexp::decode(&bytes).map_err(|error| error.at(path.display()))?, path, options);
     }
@@ -44,7 +49,7 @@ pub fn load(path: impl AsRef<Path>, options: &LoadOptions) -> Result<Program> {
 
 /// Reads an ONNX model from memory. It cannot have external data.
 pub fn load_onnx(bytes: Vec<u8>, options: &LoadOptions) -> Result<Program> {
-    donate(onnx::import(bytes.into(), None, options)?, options)
+    load_bytes(bytes.into(), None, options)
 }
 
 fn donate(mut program: Program, options: &LoadOptions) -> Result<Program> {

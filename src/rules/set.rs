@@ -128,6 +128,11 @@ impl RuleSet {
         self.rules.iter()
     }
 
+    /// Whether the caller has added a guard or a function, whose code no text describes.
+    pub(crate) fn has_own_functions(&self) -> bool {
+        !self.functions.0.keys().eq(Functions::builtin().0.keys())
+    }
+
     /// Puts a rule of another set first, in place of any with its name.
     pub(crate) fn put(&mut self, rule: &Rule) {
         self.rules.retain(|other| other.name() != rule.name());

@@ -18,7 +18,7 @@ use crate::{Error, ErrorKind, Result};
 pub(crate) const PROGRAM: &str = "program";
 const CHECKSUM: &str = "checksum";
 /// Starts the name of everything that the cache makes, and so may delete.
-const PREFIX: &str = "eggja-build-";
+pub(crate) const PREFIX: &str = "eggja-build-";
 /// An entry unused for this long is deleted by a later build.
 const MAX_IDLE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 /// A file whose time of change is that of the last pruning.

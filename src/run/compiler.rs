@@ -12,7 +12,7 @@ use crate::error::bail;
 use crate::{Error, ErrorKind, Result};
 
 /// In order of preference. Only clang keeps a tile of scalar accumulators in vector registers.
-const CANDIDATES: [&str; 3] = ["clang", "gcc", "cc"];
+pub(crate) const CANDIDATES: [&str; 3] = ["clang", "gcc", "cc"];
 
 /// The flags that emitted code is written for.
 ///
@@ -129,7 +129,6 @@ impl CCompiler {
     }
 
     /// Runs it in `folder`, with `arguments` after its flags. Setting `cancel` kills it.
-    #[allow(dead_code)]
     pub fn run(&self, folder: &Path, arguments: &[&str], cancel: &AtomicBool) -> Result<()> {
         let mut command = tool_in(folder, &self.words[0]);
         run_tool(command.args(&self.words[1..]).args(arguments), &self.name, cancel).map(drop)

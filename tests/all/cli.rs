@@ -109,8 +109,13 @@ fn every_engine_runs_the_given_inputs_from_the_source_or_the_saved_plan() {
     fs::rename(shell.path("saved/plan.json"), shell.path("saved/other.json")).unwrap();
     assert!(shell.succeed("run saved/other.json --engine plan").starts_with("y: f32[2] = ["));
     fs::rename(shell.path("saved/other.json"), shell.path("saved/plan.json")).unwrap();
-    let sources = ["p.eggja --engine reference", "p.eggja --engine plan --verify", "p.eggja", "saved"];
-    for source in sources.into_iter().chain(["saved/plan.json --engine plan"]) {
+    let sources = [
+        "p.eggja --engine reference",
+        "p.eggja --engine plan --verify",
+        "p.eggja --verify",
+        "p.eggja --engine futhark",
+    ];
+    for source in sources.into_iter().chain(["saved", "saved --engine futhark", "saved/plan.json --engine plan"]) {
         shell.write("out/output_1.npy", "from a program with two outputs");
         let printed = shell.succeed(&format!("run {source} --inputs in --outputs out --runs 3"));
         assert!(printed.starts_with("y: f32[2] = [3.0, -8.0]\n") && printed.contains("3 runs: median"), "{printed}");
@@ -178,8 +183,8 @@ fn a_failed_run_leaves_earlier_outputs_whole() {
 #[test]
 fn an_index_out_of_bounds_fails_on_every_engine() {
     let shell = Shell::with("(input x f32 [3]) (input at i64 [2] :default [0 3]) (output y (gather 0 x at))");
-    for engine in ["reference", "plan", "futhark"] {
-        let message = shell.fail(1, &format!("run p.eggja --backend c --engine {engine} --outputs out"));
+    for engine in ["reference", "plan", "futhark --backend c", "native"] {
+        let message = shell.fail(1, &format!("run p.eggja --engine {engine} --outputs out"));
         assert!(message.contains("p.eggja") && !shell.path("out").exists(), "{message}");
     }
 }
@@ -202,7 +207,7 @@ fn two_runs_share_the_cache_and_a_third_builds_nothing() {
 fn a_failing_compiler_is_quoted() {
     let shell = Shell::with(DOUBLE);
     let broken = ("futhark", r#"[ "$1" = --version ] && echo Futhark 0.25.9. && exit; echo out of runes >&2; exit 3"#);
-    let (_, message) = expect(1, shell.faking(&[broken], "run p.eggja --outputs out"));
+    let (_, message) = expect(1, shell.faking(&[broken], "run p.eggja --engine futhark --outputs out"));
     assert!(message.contains("futhark multicore") && message.contains("out of runes"), "{message}");
     assert!(!shell.path("out").exists());
     assert_eq!(fs::read_dir(shell.path("cache")).unwrap().count(), 0);
@@ -265,11 +270,33 @@ fn killing_a_run_leaves_no_process_and_no_staging_folder() {
 }
 
 #[test]
-fn without_a_compiler_the_plan_engine_runs_unless_futhark_is_asked_for() {
+fn without_a_compiler_the_plan_engine_runs_unless_another_is_asked_for() {
     let shell = Shell::with(DOUBLE);
     let bare = |words| shell.command(words).env("PATH", shell.path("none")).output().unwrap();
     assert!(expect(0, bare("run p.eggja --verify")).1.contains("plan engine"));
     assert!(expect(1, bare("run p.eggja --engine futhark")).1.contains("`futhark` is not on PATH"));
+    for words in ["run p.eggja --engine native", "build p.eggja -o out"] {
+        assert!(expect(1, bare(words)).1.contains("no working C compiler was found"));
+    }
+}
+
+#[cfg(unix)]
+#[test]
+fn the_native_engine_runs_unless_a_flag_is_futharks_alone() {
+    let shell = Shell::with(DOUBLE);
+    shell.succeed("optimize p.eggja -o saved");
+    shell.succeed("optimize p.eggja -o sequential --backend c");
+    let broken = ("futhark", r#"[ "$1" = --version ] && echo Futhark 0.25.9. && exit; echo out of runes >&2; exit 3"#);
+    for source in ["p.eggja", "saved", "sequential --engine native"] {
+        let (printed, notes) = expect(0, shell.faking(&[broken], &format!("run {source} --profile")));
+        assert!(notes.is_empty() && printed.contains("100.0%") && printed.contains("total"), "{printed}{notes}");
+    }
+    for source in ["p.eggja --backend multicore", "p.eggja --mangle-names", "sequential"] {
+        assert!(expect(1, shell.faking(&[broken], &format!("run {source}"))).1.contains("out of runes"));
+    }
+    assert!(shell.fail(1, "run p.eggja --engine native --backend cuda").contains("takes no Futhark back end"));
+    assert!(shell.fail(1, "run p.eggja --engine plan --profile").contains("needs the native engine"));
+    assert!(shell.fail(1, "build p.eggja -o out --backend c").contains("`--backend` is for Futhark"));
 }
 
 #[test]

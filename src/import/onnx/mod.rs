@@ -9,6 +9,7 @@ mod graph;
 mod node;
 mod ops;
 mod order;
+mod outline;
 mod proto;
 mod signature;
 mod survey;
@@ -19,6 +20,7 @@ use std::path::Path;
 use bytes::Bytes;
 use prost::Message;
 
+pub(super) use outline::outline;
 pub(super) use tensor::read_tensor;
 
 use self::graph::{Context, Functions};

@@ -13,7 +13,7 @@ use crate::import::inputs::Given;
 use crate::ir::{Tensor, TensorType};
 
 /// The first IR version in which an initializer need not be listed as an input.
-const OPTIONAL_INITIALIZER_INPUTS: i64 = 4;
+pub(super) const OPTIONAL_INITIALIZER_INPUTS: i64 = 4;
 
 /// An input of the program to be.
 pub(super) struct Parameter<'m> {
@@ -118,7 +118,7 @@ fn declarations<'m, 'o>(
         }
         let extent = |(axis, dim): (usize, &proto::Dim)| match dim.value.and_then(|value| value.try_into().ok()) {
             Some(extent) => Extent::Fixed(extent),
-            None if matches!(&*dim.name, "" | "?" | "None" | "-1") => Extent::Named(format!("{}.{axis}", info.name)),
+            None if is_unnamed(dim) => Extent::Named(format!("{}.{axis}", info.name)),
             None => Extent::Named(dim.name.clone()),
         };
         let extents = info.dims().map(|dims| dims.iter().enumerate().map(extent).collect());
@@ -128,6 +128,11 @@ fn declarations<'m, 'o>(
         bail!(Invalid, "`{name}` is a constant of the model, not an input, so `--inputs` cannot set it");
     }
     Ok(declared)
+}
+
+/// Whether a dimension has no name, or only one that exporters write for none.
+pub(super) fn is_unnamed(dim: &proto::Dim) -> bool {
+    matches!(&*dim.name, "" | "?" | "None" | "-1")
 }
 
 /// The parts of a name such as `past_length + length`, which exporters write for a sum.

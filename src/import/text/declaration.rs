@@ -18,7 +18,7 @@ use crate::import::inputs::Given;
 use crate::import::sexp::{Diagnostic, Form};
 use crate::{Builder, Program, Result, TensorType};
 
-const INPUT_USAGE: &str = "input NAME DTYPE SHAPE :donate FLAG :default DATA :fixed DATA";
+pub(super) const INPUT_USAGE: &str = "input NAME DTYPE SHAPE :donate FLAG :default DATA :fixed DATA";
 const DECLARATIONS: [&str; 5] = ["dim", "input", "weight", "let", "output"];
 
 pub(super) struct Reader<'a> {

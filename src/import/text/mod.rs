@@ -8,10 +8,13 @@ mod declaration;
 mod expression;
 mod number;
 mod operators;
+mod outline;
 mod print;
 mod scope;
 
 use std::path::Path;
+
+pub(super) use outline::outline;
 
 use super::LoadOptions;
 use super::sexp::{Diagnostic, Form, Source};

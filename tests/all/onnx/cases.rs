@@ -60,6 +60,15 @@ impl Stored {
     }
 }
 
+/// Each trap's name, its model, its program and its inputs, and the answers.
+pub fn traps() -> impl Iterator<Item = (String, Vec<u8>, Program, Vec<Tensor>, Vec<Tensor>)> {
+    archive("traps.cases").into_iter().map(|case| {
+        let (program, inputs) = case.load().unwrap();
+        let answers = case.answers(&program).unwrap();
+        (case.name, case.model, program, inputs, answers)
+    })
+}
+
 fn on_plan(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let optimized = optimize(program, &Options::default())?;
     PlanEngine::new(optimized.plan().clone(), optimized.weights().to_vec())?.run(inputs)

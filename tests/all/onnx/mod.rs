@@ -1,8 +1,8 @@
 //! Reading ONNX models and tensor files.
 
-mod cases;
+pub mod cases;
 mod interface;
-mod model;
+pub mod model;
 #[cfg(feature = "cli")]
 mod refusals;
 mod tensors;

@@ -1,10 +1,10 @@
 //! Seeded random programs: optimized under random options, each must give the reference engine's answer.
 //!
 //! `EGGJA_SEEDS=1000..9000 cargo test --test all property` tries other seeds. A failure is shrunk and saved as
-//! text; once fixed it belongs in `tests/programs`, whose every file is run on all three engines.
+//! text; once fixed it belongs in `tests/programs`, whose every file is run on every engine.
 
-mod case;
-mod generate;
+pub mod case;
+pub mod generate;
 mod pool;
 mod steps;
 
@@ -15,10 +15,10 @@ use std::path::Path;
 use case::Case;
 use eggja::run::{PlanEngine, Toolchain};
 use eggja::saturate::Realize;
-use eggja::{Backend, ErrorKind, Optimized, Options, Strategy};
+use eggja::{Backend, ErrorKind, Optimized, Options, Session, Strategy};
 use generate::generate;
 
-/// How many random programs go into one Futhark program, since a build takes seconds whatever its size.
+/// How many random programs go into one build, since that takes long whatever its size.
 const BATCH: u64 = 6;
 
 type Check = fn(&Case, &Options) -> Result<(), String>;
@@ -104,6 +104,16 @@ fn check_futhark(case: &Case, options: &Options) -> Result<(), String> {
     case.judge(outputs).map_err(|why| format!("futhark: {why}"))
 }
 
+/// The plan is made for the native engine, for as many threads as the options say.
+fn check_native(case: &Case, options: &Options) -> Result<(), String> {
+    let mut options = options.clone();
+    options.emitter = eggja::Emitter::Native;
+    let optimized = eggja::optimize(&case.program, &options).map_err(|error| error.to_string())?;
+    let session = Session::from_plan(optimized.plan(), optimized.weights(), &crate::native::options());
+    let outputs = session.and_then(|session| crate::native::run(&session, &case.inputs));
+    case.judge(outputs).map_err(|why| format!("native: {why}"))
+}
+
 /// Why `case` fails `check`, which may panic.
 fn fault(check: Check, case: &Case, options: &Options) -> Option<String> {
     catch_unwind(AssertUnwindSafe(|| check(case, options))).unwrap_or_else(|_| Err("it panics".into())).err()
@@ -133,30 +143,34 @@ fn plans_give_the_reference_answer() {
     }));
 }
 
-fn compiled_gives_the_reference_answer(backend: Backend, seeds: Range<u64>) {
+fn compiled_gives_the_reference_answer(engine: &str, check: Check, backend: Backend, seeds: Range<u64>) {
     report(seeds.step_by(BATCH as usize).filter_map(|first| {
         let (batch, options) = (generate(first..first + BATCH), draw_options(first, &[backend]));
-        fault(check_futhark, &batch, &options)?;
+        fault(check, &batch, &options)?;
         let mut parts = (first..first + BATCH).map(|seed| (seed, generate(seed..seed + 1)));
-        let (seed, case) =
-            parts.find(|(_, part)| fault(check_futhark, part, &options).is_some()).unwrap_or((first, batch));
-        Some(shrunk(&format!("{backend}-{seed}"), check_futhark, case, &options, 20))
+        let (seed, case) = parts.find(|(_, part)| fault(check, part, &options).is_some()).unwrap_or((first, batch));
+        Some(shrunk(&format!("{engine}-{backend}-{seed}"), check, case, &options, 20))
     }));
 }
 
 #[test]
+fn the_native_engine_gives_the_reference_answer() {
+    compiled_gives_the_reference_answer("native", check_native, Backend::Multicore, seeds(0..60));
+}
+
+#[test]
 fn futhark_c_gives_the_reference_answer() {
-    compiled_gives_the_reference_answer(Backend::C, seeds(0..18));
+    compiled_gives_the_reference_answer("futhark", check_futhark, Backend::C, seeds(0..18));
 }
 
 #[test]
 fn futhark_multicore_gives_the_reference_answer() {
-    compiled_gives_the_reference_answer(Backend::Multicore, seeds(18..48));
+    compiled_gives_the_reference_answer("futhark", check_futhark, Backend::Multicore, seeds(18..48));
 }
 
 #[test]
 fn futhark_opencl_gives_the_reference_answer() {
-    compiled_gives_the_reference_answer(Backend::OpenCl, seeds(48..60));
+    compiled_gives_the_reference_answer("futhark", check_futhark, Backend::OpenCl, seeds(48..60));
 }
 
 #[test]
@@ -200,12 +214,22 @@ fn saved_programs_give_the_reference_answer() {
     let builds = Path::new(env!("CARGO_TARGET_TMPDIR")).join("builds");
     let files = Vec::from_iter(std::fs::read_dir("tests/programs").unwrap().map(|entry| entry.unwrap().path()));
     assert!(!files.is_empty());
-    report(files.iter().flat_map(|path| [(path, "plan"), (path, "futhark")]).filter_map(|(path, engine)| {
-        let text = std::fs::read_to_string(path).unwrap();
-        let flags = text.lines().next().unwrap().trim_start_matches(';').split_whitespace();
-        let mut eggja = std::process::Command::new(env!("CARGO_BIN_EXE_eggja"));
-        eggja.arg("run").arg(path).args(["--verify", "--engine", engine]).args(flags).env("EGGJA_CACHE_DIR", &builds);
-        let output = eggja.output().unwrap();
-        (!output.status.success()).then(|| format!("{engine}: {}", String::from_utf8_lossy(&output.stderr)))
-    }));
+    report(files.iter().flat_map(|path| [(path, "plan"), (path, "futhark"), (path, "native")]).filter_map(
+        |(path, engine)| {
+            let text = std::fs::read_to_string(path).unwrap();
+            let mut flags = Vec::from_iter(text.lines().next().unwrap().trim_start_matches(';').split_whitespace());
+            if let ("native", Some(at)) = (engine, flags.iter().position(|&flag| flag == "--backend")) {
+                flags.drain(at..at + 2);
+            }
+            let mut eggja = std::process::Command::new(env!("CARGO_BIN_EXE_eggja"));
+            eggja
+                .arg("run")
+                .arg(path)
+                .args(["--verify", "--engine", engine])
+                .args(flags)
+                .env("EGGJA_CACHE_DIR", &builds);
+            let output = eggja.output().unwrap();
+            (!output.status.success()).then(|| format!("{engine}: {}", String::from_utf8_lossy(&output.stderr)))
+        },
+    ));
 }

@@ -1,0 +1,56 @@
+//! `eggja build`.
+
+use std::path::PathBuf;
+
+use eggja::session::{LibraryOptions, write_c_library};
+use eggja::{Emitter, Error, ErrorKind, Result};
+
+use super::args::{self, OptimizerArgs, ProgramArgs};
+use super::{console, units};
+
+/// Build a program as a C library: NAME.h, NAME.c, NAME.weights and libNAME.so
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder to write into
+    #[arg(short, long, value_name = "DIR")]
+    output: PathBuf,
+    /// The name of the files, and the prefix of the functions
+    #[arg(long, default_value = "model")]
+    name: String,
+    /// The processor to build for: native, portable, avx2, avx512, neon, or a name that the C compiler knows
+    #[arg(long, value_name = "NAME", default_value = "native")]
+    cpu: String,
+    /// The C compiler [default: clang, or else gcc]
+    #[arg(long, value_name = "COMMAND")]
+    cc: Option<String>,
+    #[command(flatten)]
+    program: ProgramArgs,
+    #[command(flatten)]
+    optimizer: OptimizerArgs,
+}
+
+/// `futhark_flag` is a flag that only Futhark has, if one was given.
+pub fn run(args: &Args, futhark_flag: Option<&str>) -> Result<()> {
+    if let Some(flag) = futhark_flag {
+        let message = format!("`{flag}` is for Futhark, which `eggja optimize` writes; `eggja build` writes C");
+        return Err(Error::new(ErrorKind::Invalid, message));
+    }
+    let mut library = LibraryOptions::default();
+    library.name.clone_from(&args.name);
+    library.processor.clone_from(&args.cpu);
+    library.c_compiler.clone_from(&args.cc);
+    let options = args.optimizer.options_with(|mut options| {
+        options.emitter = Emitter::Native;
+        Ok(options)
+    })?;
+    let program = args.program.load()?;
+    let report = args::watched(&options, |options| write_c_library(&program, options, &library, &args.output));
+    let figures = report.map_err(|error| args.program.blame(error))?.after;
+    console::say(format_args!(
+        "Wrote {0}.h, {0}.c, {0}.weights and lib{0}.so in {1}. Kernels: {2}. Peak memory: {3}.",
+        args.name,
+        args.output.display(),
+        figures.kernels,
+        units::bytes(figures.peak_bytes as u64)
+    ))
+}

@@ -1,0 +1,56 @@
+/* How many threads this process can run at once. */
+
+#include <stdio.h>
+
+/* The processors that a control group's files allow, or 0 for no limit. The quota and its period are in one
+   file, or in two. */
+static long eggja_quota(const char *folder, const char *quota_file, const char *period_file) {
+    const char *names[2] = {quota_file, period_file};
+    long numbers[4] = {0, 0, 0, 0};
+    int count = 0;
+    for (int which = 0; which < 2 && names[which] != NULL; which++) {
+        char path[4352];
+        snprintf(path, sizeof path, "%s/%s", folder, names[which]);
+        FILE *file = fopen(path, "r");
+        if (file == NULL) return 0;
+        int found = fscanf(file, "%ld %ld", &numbers[count], &numbers[count + 1]);
+        fclose(file);
+        if (found < 1) return 0;
+        count += found;
+    }
+    if (numbers[0] <= 0 || numbers[1] <= 0) return 0;
+    return numbers[0] > numbers[1] ? numbers[0] / numbers[1] : 1;
+}
+
+/* `most`, lowered to the quota of each control group that holds this process, in either version of them. */
+static long eggja_within_quotas(long most) {
+    FILE *groups = fopen("/proc/self/cgroup", "r");
+    if (groups == NULL) return most;
+    char line[4096], folder[4224];
+    while (fgets(line, sizeof line, groups) != NULL) {
+        line[strcspn(line, "\n")] = 0;
+        int unified = strncmp(line, "0::", 3) == 0;
+        char *path = strchr(line, '/');
+        if (path == NULL || !(unified || strstr(line, ":cpu,") || strstr(line, ":cpu:") || strstr(line, ",cpu:"))) continue;
+        for (;;) {
+            snprintf(folder, sizeof folder, "/sys/fs/cgroup%s%s", unified ? "" : "/cpu", path);
+            long quota = unified ? eggja_quota(folder, "cpu.max", NULL)
+                                 : eggja_quota(folder, "cpu.cfs_quota_us", "cpu.cfs_period_us");
+            if (quota > 0 && quota < most) most = quota;
+            char *last = strrchr(path, '/');
+            if (last == NULL) break;
+            *last = 0;
+        }
+    }
+    fclose(groups);
+    return most;
+}
+
+static long eggja_available_threads(void) {
+    long count = sysconf(_SC_NPROCESSORS_ONLN);
+#ifdef CPU_COUNT
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) count = CPU_COUNT(&allowed);
+#endif
+    return eggja_within_quotas(count > 1 ? count : 1);
+}

@@ -1,0 +1,66 @@
+//! The keys under which whole builds are cached. Making one starts no process, and parses nothing.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
+
+use xxhash_rust::xxh3::Xxh3;
+
+use super::SessionOptions;
+use crate::run::{cache, compiler};
+
+/// A hash of the crate's source and stock rules, from `build.rs`.
+pub(super) const THIS_EGGJA: &str = env!("EGGJA_SOURCE_HASH");
+/// How much of a file is hashed at a time: little enough to stay in a core's cache.
+const CHUNK_BYTES: usize = 1 << 16;
+/// The fields of `/proc/cpuinfo` that tell what a processor can run, on x86, Arm, POWER and RISC-V.
+const PROCESSOR_FIELDS: [&str; 8] =
+    ["model name", "model", "flags", "Features", "CPU implementer", "CPU part", "cpu", "isa"];
+
+/// A hash of all that `reader` holds.
+pub(super) fn content(mut reader: impl Read) -> io::Result<u128> {
+    let (mut hash, mut chunk) = (Xxh3::new(), vec![0; CHUNK_BYTES]);
+    while let count @ 1.. = reader.read(&mut chunk)? {
+        hash.update(&chunk[..count]);
+    }
+    Ok(hash.digest128())
+}
+
+/// A digest of all that decides a build, but for the model and its inputs. There is none where the options hold
+/// the caller's own code, which cannot be compared, or where the processor cannot be told without a compiler.
+pub(super) fn settings(options: &SessionOptions) -> Option<String> {
+    let mut plain = options.optimizer.clone();
+    if plain.cost.is_some() || plain.rules.has_own_functions() {
+        return None;
+    }
+    (plain.cancel, plain.progress) = Default::default();
+    let described = format!("{plain:?} {:?} {}", plain.target().ok()?, processor()?);
+    let mut parts = vec![THIS_EGGJA, &described];
+    // A rule may use anything that its file defines.
+    parts.extend(plain.rules.iter().map(|rule| &*rule.0.file.1));
+    parts.dedup_by(|a, b| std::ptr::eq(*a, *b));
+    let compiler = compiler_files(options.c_compiler.as_deref());
+    Some(cache::digest(&Vec::from_iter(parts.into_iter().chain([&*compiler]).map(str::as_bytes))))
+}
+
+fn processor() -> Option<String> {
+    let lines = BufReader::new(File::open("/proc/cpuinfo").ok()?).lines().map_while(Result::ok);
+    let is_telling =
+        |line: &String| line.split_once(':').is_some_and(|(field, _)| PROCESSOR_FIELDS.contains(&field.trim()));
+    let first: String = lines.take_while(|line| !line.is_empty()).filter(is_telling).collect();
+    (!first.is_empty()).then_some(first)
+}
+
+/// The words of the compiler's command, with the size and the time of change of each that is a file.
+/// Asking the compiler itself would take longer than opening a small model does.
+fn compiler_files(command: Option<&str>) -> String {
+    let words = match command {
+        Some(command) => shlex::split(command).unwrap_or_default().into_iter().chain([command.into()]).collect(),
+        None => Vec::from(compiler::CANDIDATES.map(String::from)),
+    };
+    let describe = |word: String| {
+        let file = fs::metadata(which::which(&word).unwrap_or_else(|_| PathBuf::from(&word))).ok();
+        format!("{word} {:?}\n", file.filter(fs::Metadata::is_file).map(|file| (file.len(), file.modified().ok())))
+    };
+    words.into_iter().map(describe).collect()
+}
