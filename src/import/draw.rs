@@ -90,7 +90,7 @@ fn indices_fit(program: &Program, inputs: &[Tensor]) -> bool {
         let NodeKind::Op(Op::Gather(axis) | Op::Update { axis, .. }) = node.kind else { return true };
         let extent = program.node(node.args[0]).ty.shape[axis] as i128;
         !followed[node.args[1].index()]
-            || (constants.evaluate(program, node.args[1], drop).ok())
+            || (constants.evaluate(program, node.args[1], &mut drop).ok())
                 .is_none_or(|indices| indices.scalars().all(|index| (-extent..extent).contains(&index.to_int())))
     })
 }

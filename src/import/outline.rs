@@ -105,7 +105,7 @@ pub(crate) fn outline(bytes: Bytes, path: Option<&Path>, options: &LoadOptions) 
         Some(path) if text::is_text(path, &bytes) => {
             text::outline(&sexp::decode(&bytes).map_err(placed)?, path, options)?
         }
-        _ => onnx::outline(bytes, options).map_err(placed)?,
+        _ => onnx::outline(bytes, path, options).map_err(placed)?,
     };
     for extent in outline.inputs.iter_mut().chain(&mut outline.outputs).flat_map(|port| &mut port.shape).flatten() {
         if let Extent::Named(name) = extent

@@ -166,6 +166,9 @@ impl Model {
         if !program.inputs().iter().map(|input| &input.name).eq(self.outline.inputs.iter().map(|port| &port.name)) {
             return Err(Error::internal("a model's program and its outline have different inputs"));
         }
+        if !program.outputs().map(|(name, _)| name).eq(self.outline.outputs.iter().map(|port| &port.name)) {
+            return Err(self.blame(Error::invalid("for these inputs, an output is a sequence of another length")));
+        }
         for input in program.inputs() {
             if let Some((_, value)) = values.iter().find(|(port, _)| port.name == input.name) {
                 crate::Input::check_all(std::slice::from_ref(input), std::slice::from_ref(value))?;
@@ -196,6 +199,10 @@ impl Model {
                 Ok(program) => return Ok(program),
                 Err(error) => error,
             };
+            // Values would not mend this, or only by a build for every call.
+            if error.kind() == crate::ErrorKind::Unsupported {
+                return Err(error);
+            }
             let is_wanted =
                 |(port, _): &&(&Port, Tensor)| fewest.inputs.get(&port.name).is_none() && port.is_wanted_by(&error);
             let Some((port, value)) = values.iter().find(is_wanted) else { break };

@@ -1,11 +1,12 @@
 //! Reading ONNX models.
 //!
-//! A model is decoded, surveyed for everything unsupported, given static input types, and then
-//! expanded node by node into the primitives. Shapes follow from the inputs alone: the model's
-//! annotations of other values are not relied on.
+//! A model is decoded, given static input types, and then expanded node by node into the primitives.
+//! Shapes follow from the inputs alone: the model's annotations of other values are not relied on.
 
 mod control;
+mod failure;
 mod graph;
+mod item;
 mod node;
 mod ops;
 mod order;
@@ -24,48 +25,69 @@ pub(super) use outline::outline;
 pub(super) use tensor::read_tensor;
 
 use self::graph::{Context, Functions};
+use self::item::Item;
+use self::signature::{Binding, Parameter};
 use super::{LoadOptions, files};
 use crate::error::{bail, ensure};
 use crate::ir::limits::MAX_NESTING;
 use crate::ir::{Builder, Program};
-use crate::{Error, ErrorKind, Result};
+use crate::{Error, Result};
 
 /// The program of the model in `bytes`, which came from `file`.
 pub(super) fn import(bytes: Bytes, file: Option<&Path>, options: &LoadOptions) -> Result<Program> {
     let (model, graph) = decode(bytes)?;
     let functions = Functions::new(&model.functions)?;
-    let mut problems = survey::unsupported(&graph, &functions)?;
-    let kind = if problems.is_empty() { ErrorKind::Invalid } else { ErrorKind::Unsupported };
-    let parameters = signature::parameters(&graph, model.ir_version, options, &mut problems)?;
-    match &problems[..] {
-        [] => {}
-        [only] => return Err(Error::new(kind, only)),
-        all => return Err(Error::new(kind, format!("{} problems:\n  {}", all.len(), all.join("\n  ")))),
-    }
+    survey::check_size(&graph, &functions)?;
+    let signature = signature::read(&graph, model.ir_version, options)?;
 
     let mut b = Builder::new();
-    let (mut inputs, mut values) = (Vec::new(), Vec::new());
-    for parameter in parameters {
-        let signature::Parameter { name, ty, given, default } = parameter;
+    let (mut parameters, mut values) = (Vec::new(), Vec::new());
+    for Parameter { name, ty, given, default } in signature.parameters {
         let default = default.map(|stored| tensor::decode(stored, file)).transpose();
         let default = default.map_err(|error| error.at(format_args!("initializer `{name}`")))?;
         if let (None, Some(default)) = (&given, &default) {
             ensure!(*default.ty() == ty, "input `{name}` is {ty}, but its initializer is {}", default.ty());
         }
-        inputs.push((name, b.input(name, ty.dtype, &ty.shape)?));
+        parameters.push(b.input(&name, ty.dtype, &ty.shape)?);
         b.inputs_mut()[values.len()].default = default.clone().filter(|default| *default.ty() == ty);
         values.push(given.or(default));
     }
     let mut context = Context::new(file, functions, values, graph::opset(&model.opsets)?);
-    let results = context.graph(&mut b, &graph, inputs)?;
-    for (output, value) in graph.outputs.iter().zip(results) {
+    let mut inputs = Vec::new();
+    for (name, binding) in signature.bindings {
+        let item = match binding {
+            Binding::Tensor(number) => Item::Tensor(parameters[number]),
+            Binding::Sequence(numbers) => Item::Sequence(parameters[numbers].into()),
+            Binding::Absent => Item::Absent,
+            Binding::Open => Item::Failed(context.failures.add(None, Vec::new(), false)),
+            Binding::Unusable(error) => context.failed(error, format!("input `{name}`")),
+        };
+        inputs.push((name, item));
+    }
+    let results = context.graph(&mut b, &graph, inputs, |_| true)?;
+    let failures: Vec<_> = results.iter().filter_map(Item::failure).collect();
+    if !failures.is_empty() || !signature.open.is_empty() {
+        return Err(context.failures.refusal(signature.open, failures));
+    }
+    for (output, item) in graph.outputs.iter().zip(results) {
+        declare_output(&mut b, output, item)?;
+    }
+    b.finish()
+}
+
+/// A sequence becomes an output for each element, and an empty optional none.
+fn declare_output(b: &mut Builder, output: &proto::ValueInfo, item: Item) -> Result<()> {
+    let name = &output.name;
+    if let Item::Tensor(value) = item {
         let actual = b.ty(value)?.dtype;
         let declared = output.tensor().and_then(|declared| tensor::dtype(declared.data_type.into()).ok());
         let declared = declared.unwrap_or(actual);
-        ensure!(declared == actual, "output `{}` is declared {declared}, but comes out as {actual}", output.name);
-        b.output(&output.name, value)?;
+        ensure!(declared == actual, "output `{name}` is declared {declared}, but comes out as {actual}");
+        return b.output(name, value);
     }
-    b.finish()
+    let fits = output.tensor().is_none() && !name.is_empty();
+    ensure!(fits, "output `{name}` is declared a tensor, but comes out as {}", item.form());
+    item.tensors().iter().enumerate().try_for_each(|(number, &value)| b.output(&format!("{name}.{number}"), value))
 }
 
 /// The model, and its graph taken out of it, with all nodes in dependency order.

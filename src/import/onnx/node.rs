@@ -6,6 +6,7 @@
 use std::cell::Cell;
 
 use super::graph::Context;
+use super::item::Item;
 use super::proto;
 use crate::error::{bail, ensure};
 use crate::ir::{Builder, DType, Tensor, Value};
@@ -21,6 +22,8 @@ enum Kind {
     Graph = 5,
     Floats = 6,
     Ints = 7,
+    Strings = 8,
+    SparseTensor = 11,
 }
 
 pub(super) struct Node<'c, 'm> {
@@ -28,7 +31,9 @@ pub(super) struct Node<'c, 'm> {
     /// The version of the standard operators that gives the node its meaning.
     pub opset: i64,
     source: &'m proto::Node,
-    inputs: Vec<(Option<Value>, Cell<bool>)>,
+    inputs: Vec<(Item, Cell<bool>)>,
+    /// Whether anything uses each output.
+    wanted: Vec<bool>,
     attributes: Vec<(&'m str, &'m proto::Attribute, Cell<bool>)>,
 }
 
@@ -61,12 +66,13 @@ impl<'c, 'm> Node<'c, 'm> {
         context: &'c mut Context<'m>,
         source: &'m proto::Node,
         opset: i64,
-        inputs: Vec<Option<Value>>,
+        inputs: Vec<Item>,
         attributes: Vec<(&'m str, &'m proto::Attribute)>,
+        wanted: Vec<bool>,
     ) -> Self {
         let inputs = inputs.into_iter().map(|input| (input, Cell::new(false))).collect();
         let attributes = attributes.into_iter().map(|(name, attribute)| (name, attribute, Cell::new(false))).collect();
-        Self { context, opset, source, inputs, attributes }
+        Self { context, opset, source, inputs, wanted, attributes }
     }
 
     /// Refuses what the expansion did not read.
@@ -76,7 +82,8 @@ impl<'c, 'm> Node<'c, 'm> {
         if !unread.is_empty() {
             bail!(Unsupported, "the attribute `{}` is not understood at opset {}", unread.join("`, `"), self.opset);
         }
-        if let Some(number) = self.inputs.iter().position(|(input, read)| input.is_some() && !read.get()) {
+        if let Some(number) = self.inputs.iter().position(|(input, read)| !matches!(input, Item::Absent) && !read.get())
+        {
             bail!(
                 Invalid,
                 "it takes no input number {number} (`{}`) at opset {}",
@@ -99,23 +106,79 @@ impl<'c, 'm> Node<'c, 'm> {
         Ok(())
     }
 
+    pub fn operator(&self) -> &'m str {
+        &self.source.op_type
+    }
+
     pub fn output_count(&self) -> usize {
         self.source.outputs.len()
     }
 
-    /// Whether the model uses the output with this number.
-    pub fn wants(&self, number: usize) -> bool {
-        self.source.outputs.get(number).is_some_and(|name| !name.is_empty())
+    /// Whether the node names an output after its first, used or not.
+    pub fn has_further_outputs(&self) -> bool {
+        self.source.outputs.iter().skip(1).any(|name| !name.is_empty())
     }
 
-    pub fn optional(&self, number: usize) -> Option<Value> {
-        let (input, read) = self.inputs.get(number)?;
+    /// Whether the model uses the output with this number.
+    pub fn wants(&self, number: usize) -> bool {
+        self.wanted.get(number) == Some(&true)
+    }
+
+    /// Whether the model uses each output, in a form that outlives this borrow of the node.
+    pub fn wanted(&self) -> impl Fn(usize) -> bool + use<> {
+        let wanted = self.wanted.clone();
+        move |number| wanted.get(number) == Some(&true)
+    }
+
+    /// An input that may be of any kind.
+    pub fn item(&self, number: usize) -> Item {
+        let Some((input, read)) = self.inputs.get(number) else { return Item::Absent };
         read.set(true);
-        *input
+        input.clone()
+    }
+
+    pub fn items_from(&self, first: usize) -> Vec<Item> {
+        (first..self.inputs.len()).map(|number| self.item(number)).collect()
+    }
+
+    /// An input that is a tensor. A sequence in its place stays unread, and so is refused.
+    pub fn optional(&self, number: usize) -> Option<Value> {
+        let (Item::Tensor(value), read) = self.inputs.get(number)? else { return None };
+        read.set(true);
+        Some(*value)
     }
 
     pub fn input(&self, number: usize) -> Result<Value> {
-        self.optional(number).ok_or_else(|| Error::invalid(format!("its input number {number} is missing")))
+        match self.item(number) {
+            Item::Tensor(value) => Ok(value),
+            Item::Sequence(_) => bail!(Invalid, "its input number {number} must be a tensor, not a sequence"),
+            _ => bail!(Invalid, "its input number {number} is missing"),
+        }
+    }
+
+    /// An input of `rank`, and its shape.
+    pub fn ranked<const RANK: usize>(&self, b: &Builder, number: usize) -> Result<(Value, [usize; RANK])> {
+        let value = self.input(number)?;
+        let Ok(shape) = b.shape(value)?.try_into() else {
+            bail!(Invalid, "`{}` must be of rank {RANK}, not {}", self.source.inputs[number], b.ty(value)?);
+        };
+        Ok((value, shape))
+    }
+
+    /// An input that must have this `shape` if it is there, converted to `dtype`.
+    pub fn shaped(&self, b: &mut Builder, number: usize, dtype: DType, shape: &[usize]) -> Result<Option<Value>> {
+        let Some(value) = self.optional(number) else { return Ok(None) };
+        let ty = b.ty(value)?;
+        ensure!(ty.shape == shape, "`{}` must have the shape {shape:?}, not {ty}", self.source.inputs[number]);
+        b.cast(value, dtype).map(Some)
+    }
+
+    /// Refuses the inputs with these numbers, which stand for the `feature`.
+    pub fn without(&self, numbers: &[usize], feature: &str) -> Result<()> {
+        if let Some(&number) = numbers.iter().find(|&&number| self.optional(number).is_some()) {
+            bail!(Unsupported, "its input `{}` asks for {feature}, which is not supported", self.source.inputs[number]);
+        }
+        Ok(())
     }
 
     /// The inputs from number `first` on.
@@ -136,6 +199,13 @@ impl<'c, 'm> Node<'c, 'm> {
         let fits = tensor.dtype().is_int() && tensor.shape().len() <= 1;
         ensure!(fits, "`{}` must be a list of integers, not {}", self.source.inputs[number], tensor.ty());
         Ok(tensor.scalars().map(|int| int.to_int().min(i64::MAX.into()) as i64).collect())
+    }
+
+    /// An input that decides a shape, and is one integer that is not negative.
+    pub fn decided_size(&mut self, b: &mut Builder, number: usize) -> Result<usize> {
+        let (given, name) = (self.decided_ints(b, number)?, &self.source.inputs[number]);
+        ensure!(given.len() == 1, "`{name}` must be one integer, not {}", given.len());
+        Ok(sizes(&given, &format!("`{name}`"))?[0])
     }
 
     pub fn optional_ints(&mut self, b: &mut Builder, number: usize) -> Result<Option<Vec<i64>>> {
@@ -180,10 +250,9 @@ impl<'c, 'm> Node<'c, 'm> {
         Ok(count as usize)
     }
 
+    /// An integer that stands for a truth value, as in C.
     pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
-        let flag = self.int(name)?.unwrap_or(default.into());
-        ensure!(flag == 0 || flag == 1, "the attribute `{name}` must be 0 or 1, not {flag}");
-        Ok(flag == 1)
+        Ok(self.int(name)?.map_or(default, |flag| flag != 0))
     }
 
     /// The attribute `axis`, for a tensor of `rank`.
@@ -203,6 +272,11 @@ impl<'c, 'm> Node<'c, 'm> {
         Ok(self.attribute(name, Kind::Ints)?.map(|attribute| &attribute.ints[..]))
     }
 
+    /// Integers for which an empty list means the default, as leaving the attribute out does.
+    pub fn listed(&self, name: &str) -> Result<Option<&'m [i64]>> {
+        Ok(self.ints(name)?.filter(|given| !given.is_empty()))
+    }
+
     pub fn floats(&self, name: &str) -> Result<Option<&'m [f32]>> {
         Ok(self.attribute(name, Kind::Floats)?.map(|attribute| &attribute.floats[..]))
     }
@@ -211,6 +285,11 @@ impl<'c, 'm> Node<'c, 'm> {
         let text =
             |attribute: &proto::Attribute| String::from_utf8_lossy(attribute.text.as_deref().unwrap_or(&[])).into();
         Ok(self.attribute(name, Kind::String)?.map(text))
+    }
+
+    pub fn texts(&self, name: &str) -> Result<Vec<String>> {
+        let texts = self.attribute(name, Kind::Strings)?.into_iter().flat_map(|attribute| &attribute.texts);
+        Ok(texts.map(|text| String::from_utf8_lossy(text).into()).collect())
     }
 
     /// The meaning of a string attribute, out of `choices`. The first is the default.
@@ -230,7 +309,13 @@ impl<'c, 'm> Node<'c, 'm> {
 
     pub fn tensor(&mut self, b: &mut Builder, name: &str) -> Result<Option<Value>> {
         let Some(attribute) = self.attribute(name, Kind::Tensor)? else { return Ok(None) };
-        self.context.weight(b, attribute.tensor.as_deref().ok_or_else(|| missing(name))?).map(Some)
+        self.context.weight(b, attribute.tensor.as_deref().ok_or_else(|| missing(name))?, None).map(Some)
+    }
+
+    pub fn sparse_tensor(&mut self, b: &mut Builder, name: &str) -> Result<Option<Value>> {
+        let Some(attribute) = self.attribute(name, Kind::SparseTensor)? else { return Ok(None) };
+        let sparse = attribute.sparse.as_deref().ok_or_else(|| missing(name))?;
+        self.context.weight(b, &sparse.values, Some(sparse)).map(Some)
     }
 
     pub fn graph(&self, name: &str) -> Result<&'m proto::Graph> {

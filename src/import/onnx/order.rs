@@ -1,6 +1,7 @@
-//! Putting nodes in dependency order, which ONNX requires but graph-editing tools often break.
+//! What depends on what: the nodes that outputs need, and their order, which ONNX requires but
+//! graph-editing tools often break.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::proto::Node;
 
@@ -28,12 +29,25 @@ pub(super) fn sort(nodes: &mut Vec<Node>) {
     nodes.extend(order.into_iter().filter_map(|index| unsorted[index].take()));
 }
 
+/// The names that `outputs` depend on, themselves included, among sorted `nodes`.
+pub(super) fn needed<'m>(nodes: &'m [Node], outputs: &[&'m str]) -> FxHashSet<&'m str> {
+    let mut needed: FxHashSet<&str> = outputs.iter().copied().collect();
+    for node in nodes.iter().rev() {
+        if node.outputs.iter().any(|name| !name.is_empty() && needed.contains(name.as_str())) {
+            needed.extend(uses(node));
+        }
+    }
+    needed.remove("");
+    needed
+}
+
 /// The names that `node` takes from its graph, those that its bodies capture among them.
-fn uses(node: &Node) -> Vec<&str> {
+pub(super) fn uses(node: &Node) -> Vec<&str> {
     let mut names: Vec<&str> = node.inputs.iter().map(String::as_str).collect();
     for body in node.bodies() {
-        let own: rustc_hash::FxHashSet<&str> = (body.inputs.iter().map(|input| input.name.as_str()))
+        let own: FxHashSet<&str> = (body.inputs.iter().map(|input| input.name.as_str()))
             .chain(body.initializers.iter().map(|tensor| tensor.name.as_str()))
+            .chain(body.sparse_initializers.iter().map(|sparse| sparse.values.name.as_str()))
             .chain(body.nodes.iter().flat_map(|node| &node.outputs).map(String::as_str))
             .collect();
         let used = body.nodes.iter().flat_map(uses).chain(body.outputs.iter().map(|output| output.name.as_str()));

@@ -1,45 +1,55 @@
 //! The outline of an ONNX model: its declared inputs and outputs, and its external files.
 
+use std::path::Path;
+
 use bytes::Bytes;
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use super::graph::Functions;
-use super::{proto, signature, survey, tensor};
+use super::signature::{self, Binding, Signature};
+use super::{ops, proto, survey, tensor};
 use crate::Result;
 use crate::import::LoadOptions;
 use crate::import::outline::{Extent, Outline, Port};
 
-pub(in crate::import) fn outline(bytes: Bytes, options: &LoadOptions) -> Result<Outline> {
+pub(in crate::import) fn outline(bytes: Bytes, file: Option<&Path>, options: &LoadOptions) -> Result<Outline> {
     let (model, graph) = super::decode(bytes.clone())?;
-    if !survey::unsupported(&graph, &Functions::new(&model.functions)?)?.is_empty() {
-        // Importing words the refusal.
-        super::import(bytes, None, options)?;
+    let functions = Functions::new(&model.functions)?;
+    survey::check_size(&graph, &functions)?;
+    let signature = signature::read(&graph, model.ir_version, options)?;
+    let mut outputs = graph.outputs.iter().map(output_port).collect();
+    // Only importing can word a refusal, or tell how many tensors a sequence or an optional comes to.
+    let has_container = graph.outputs.iter().any(|info| info.ty.as_ref().is_some_and(|ty| ty.container.is_some()));
+    if has_container || is_surely_refused(&graph, &functions, &signature) {
+        let program = super::import(bytes, file, options)?;
+        outputs = program.outputs().map(|(name, ty)| Port::new(name, Some(ty.dtype), None)).collect();
     }
-    let mut unbound = Vec::new();
-    signature::parameters(&graph, model.ir_version, options, &mut unbound)?;
-
-    let stored: FxHashMap<&str, &proto::Tensor> = graph.initializers.iter().map(|t| (t.name.as_str(), t)).collect();
-    let mut inputs = Vec::new();
-    for info in &graph.inputs {
-        let has_default = stored.contains_key(info.name.as_str());
-        let is_weight = has_default && model.ir_version < signature::OPTIONAL_INITIALIZER_INPUTS;
-        if !is_weight || options.inputs.get(&info.name).is_some() {
-            inputs.push(Port { optional: has_default && !is_weight, ..port(info, true) });
-        }
-    }
-    let outputs = graph.outputs.iter().map(|info| port(info, false)).collect();
-    Ok(Outline { inputs, outputs, is_bound: unbound.is_empty(), files: external_files(&model, &graph) })
+    let (is_bound, files) = (signature.open.is_empty(), external_files(&model, &graph));
+    Ok(Outline { inputs: signature.ports, outputs, is_bound, files })
 }
 
-fn port(info: &proto::ValueInfo, is_input: bool) -> Port {
-    let extent = |(axis, dim): (usize, &proto::Dim)| match dim.value.and_then(|value| value.try_into().ok()) {
+/// Whether the outputs need a missing operator or an unusable input, whichever branches are taken.
+fn is_surely_refused(graph: &proto::Graph, functions: &Functions, signature: &Signature) -> bool {
+    let mut needed: FxHashSet<&str> = graph.outputs.iter().map(|output| &*output.name).collect();
+    for node in graph.nodes.iter().rev().filter(|node| functions.called_by(node).is_none()) {
+        if node.outputs.iter().any(|name| !name.is_empty() && needed.contains(name.as_str())) {
+            if ops::expansion(&node.domain, &node.op_type).is_none() {
+                return true;
+            }
+            needed.extend(node.inputs.iter().map(String::as_str));
+        }
+    }
+    signature.bindings.iter().any(|(name, binding)| matches!(binding, Binding::Unusable(_)) && needed.contains(name))
+}
+
+fn output_port(info: &proto::ValueInfo) -> Port {
+    let extent = |dim: &proto::Dim| match dim.value.and_then(|value| value.try_into().ok()) {
         Some(extent) => Extent::Fixed(extent),
-        None if !signature::is_unnamed(dim) => Extent::Named(dim.name.clone()),
-        None if is_input => Extent::Named(format!("{}.{axis}", info.name)),
-        None => Extent::Unknown,
+        None if signature::is_unnamed(dim) => Extent::Unknown,
+        None => Extent::Named(dim.name.clone()),
     };
     let dtype = info.tensor().and_then(|declared| tensor::dtype(declared.data_type.into()).ok());
-    Port::new(&info.name, dtype, info.dims().map(|dims| dims.iter().enumerate().map(extent).collect()))
+    Port::new(&info.name, dtype, info.dims().map(|dims| dims.iter().map(extent).collect()))
 }
 
 /// The location of every tensor that is stored outside the model, in any graph, function or attribute.
@@ -50,9 +60,11 @@ fn external_files(model: &proto::Model, graph: &proto::Graph) -> Vec<String> {
     }
     while let Some(graph) = graphs.pop() {
         tensors.extend(&graph.initializers);
+        tensors.extend(graph.sparse_initializers.iter().flat_map(|sparse| [&sparse.values, &sparse.indices]));
         attributes.extend(graph.nodes.iter().flat_map(|node| &node.attributes));
         for attribute in attributes.drain(..) {
             tensors.extend(attribute.tensor.as_deref());
+            tensors.extend(attribute.sparse.iter().flat_map(|sparse| [&sparse.values, &sparse.indices]));
             graphs.extend(attribute.graph.as_deref());
         }
     }

@@ -58,8 +58,8 @@ pub struct Graph {
     pub inputs: Vec<ValueInfo>,
     #[prost(message, repeated, tag = "12")]
     pub outputs: Vec<ValueInfo>,
-    #[prost(bytes = "bytes", repeated, tag = "15")]
-    pub sparse_initializers: Vec<Bytes>,
+    #[prost(message, repeated, tag = "15")]
+    pub sparse_initializers: Vec<SparseTensor>,
 }
 
 #[derive(Message)]
@@ -113,6 +113,10 @@ pub struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, tag = "8")]
     pub ints: Vec<i64>,
+    #[prost(bytes = "bytes", repeated, tag = "9")]
+    pub texts: Vec<Bytes>,
+    #[prost(message, optional, boxed, tag = "22")]
+    pub sparse: Option<Box<SparseTensor>>,
     #[prost(int32, tag = "20")]
     pub kind: i32,
     /// In a function's body: the attribute of the call that this one stands for.
@@ -149,6 +153,18 @@ pub struct Tensor {
 }
 
 #[derive(Message)]
+pub struct SparseTensor {
+    /// The elements that are not zero. This also holds the name.
+    #[prost(message, required, tag = "1")]
+    pub values: Tensor,
+    /// For each of them, its row-major position or its coordinates.
+    #[prost(message, required, tag = "2")]
+    pub indices: Tensor,
+    #[prost(int64, repeated, tag = "3")]
+    pub dims: Vec<i64>,
+}
+
+#[derive(Message)]
 pub struct Entry {
     #[prost(string, tag = "1")]
     pub key: String,
@@ -170,12 +186,7 @@ impl ValueInfo {
     }
 
     pub fn dims(&self) -> Option<&[Dim]> {
-        Some(&self.tensor()?.shape.as_ref()?.dims)
-    }
-
-    /// Whether the value is declared to be a sequence, a map, or anything else but a dense tensor.
-    pub fn is_container(&self) -> bool {
-        self.ty.as_ref().is_some_and(|ty| ty.container.is_some())
+        self.tensor()?.dims()
     }
 }
 
@@ -189,16 +200,22 @@ pub struct Type {
 
 #[derive(prost::Oneof)]
 pub enum Container {
-    #[prost(bytes = "bytes", tag = "4")]
-    Sequence(Bytes),
+    #[prost(message, tag = "4")]
+    Sequence(Box<Element>),
     #[prost(bytes = "bytes", tag = "5")]
     Map(Bytes),
     #[prost(bytes = "bytes", tag = "7")]
     Opaque(Bytes),
     #[prost(bytes = "bytes", tag = "8")]
     Sparse(Bytes),
-    #[prost(bytes = "bytes", tag = "9")]
-    Optional(Bytes),
+    #[prost(message, tag = "9")]
+    Optional(Box<Element>),
+}
+
+#[derive(Message)]
+pub struct Element {
+    #[prost(message, optional, tag = "1")]
+    pub ty: Option<Type>,
 }
 
 #[derive(Message)]
@@ -207,6 +224,12 @@ pub struct TensorType {
     pub data_type: i32,
     #[prost(message, optional, tag = "2")]
     pub shape: Option<Shape>,
+}
+
+impl TensorType {
+    pub fn dims(&self) -> Option<&[Dim]> {
+        Some(&self.shape.as_ref()?.dims)
+    }
 }
 
 #[derive(Message)]

@@ -1,133 +1,199 @@
-//! The types of a model's inputs, with symbolic dimensions bound by options and by given tensors.
+//! A model's inputs as those of a program, with symbolic dimensions bound by options and given tensors.
+//!
+//! An axis takes its extent from its tensor or from `--dim INPUT.AXIS`, and only otherwise from its
+//! name, since exporters reuse a name such as `sequence` for axes of different lengths.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use super::{proto, tensor};
-use crate::Result;
-use crate::error::bail;
+use super::proto::{self, Container};
+use super::tensor;
+use crate::error::{bail, ensure};
 use crate::import::LoadOptions;
 use crate::import::inputs::Given;
+use crate::import::outline::{Extent, Port};
 use crate::ir::{Tensor, TensorType};
+use crate::{Error, ErrorKind, Result};
 
 /// The first IR version in which an initializer need not be listed as an input.
-pub(super) const OPTIONAL_INITIALIZER_INPUTS: i64 = 4;
+const OPTIONAL_INITIALIZER_INPUTS: i64 = 4;
+/// The most elements of a sequence that is an input.
+const MAX_SEQUENCE_INPUTS: usize = 1 << 16;
+
+#[derive(Default)]
+pub(super) struct Signature<'m> {
+    pub parameters: Vec<Parameter<'m>>,
+    /// The program's inputs as the model declares them, those whose type is open included.
+    pub ports: Vec<Port>,
+    /// What each input of the model is made of.
+    pub bindings: Vec<(&'m str, Binding)>,
+    /// One line for each thing that leaves an input's type open.
+    pub open: Vec<String>,
+}
 
 /// An input of the program to be.
 pub(super) struct Parameter<'m> {
-    pub name: &'m str,
+    pub name: String,
     pub ty: TensorType,
     pub given: Option<Tensor>,
     pub default: Option<&'m proto::Tensor>,
 }
 
-enum Extent {
-    Fixed(usize),
-    Named(String),
+/// An input of the model, by the numbers of its parameters.
+pub(super) enum Binding {
+    Tensor(usize),
+    Sequence(Range<usize>),
+    /// An empty optional.
+    Absent,
+    /// Its type is open.
+    Open,
+    /// No program can take it, which matters only if the model uses it.
+    Unusable(Error),
 }
 
+/// One tensor as the model declares it: an input, or an element of one that is a sequence.
 struct Declared<'m, 'o> {
-    info: &'m proto::ValueInfo,
-    extents: Option<Vec<Extent>>,
+    name: String,
+    ty: Option<&'m proto::TensorType>,
     given: Option<&'o Given>,
     default: Option<&'m proto::Tensor>,
 }
 
-/// The inputs. Each thing that leaves one's type open adds a line to `problems`.
-pub(super) fn parameters<'m>(
-    graph: &'m proto::Graph,
-    ir_version: i64,
-    options: &LoadOptions,
-    problems: &mut Vec<String>,
-) -> Result<Vec<Parameter<'m>>> {
-    let declared = declarations(graph, ir_version, options)?;
-    let mut dims = options.dims.clone();
-    let mut names: Vec<&str> = declared.iter().flat_map(Declared::names).collect();
-    names.sort_unstable();
-    names.dedup();
-    if let Some(stray) = dims.keys().find(|&dim| !names.iter().any(|name| name == dim || terms(name).any(|t| t == dim)))
-    {
-        let known = if names.is_empty() { "none".into() } else { format!("`{}`", names.join("`, `")) };
-        bail!(Invalid, "`--dim {stray}` names no symbolic dimension of the inputs, which have {known}");
-    }
-    declared.iter().try_for_each(|input| input.bind(&mut dims))?;
-    let mut unbound: IndexMap<&str, Vec<&str>> = IndexMap::new();
-    let mut parameters = Vec::new();
-    for input in &declared {
-        let (name, given) = (input.info.name.as_str(), input.given.map(|given| given.tensor.clone()));
-        let code = input.default.map_or(input.code(), |stored| stored.data_type);
-        let ty = match (&given, input.default, &input.extents) {
-            (Some(given), ..) => given.ty().clone(),
-            (_, None, extents) if code == 0 || extents.is_none() => {
-                if !input.info.is_container() {
-                    problems.push(format!(
-                        "input `{name}` has no declared type or shape: give it a value with `--inputs DIR`"
-                    ));
-                }
-                continue;
-            }
-            (_, default, extents) => {
-                let stored = |axis: usize| usize::try_from(*default?.dims.get(axis)?).ok();
-                let mut shape = Vec::new();
-                for (axis, extent) in extents.iter().flatten().enumerate() {
-                    match extent {
-                        Extent::Fixed(extent) => shape.push(*extent),
-                        Extent::Named(dim) => match lookup(dim, &dims).or_else(|| stored(axis)) {
-                            Some(extent) => shape.push(extent),
-                            None => unbound.entry(dim).or_default().push(name),
-                        },
-                    }
-                }
-                if extents.is_none() {
-                    shape.extend((0..).map_while(stored));
-                }
-                // The survey has reported an element type that is not supported.
-                let Ok(dtype) = tensor::dtype(code.into()) else { continue };
-                TensorType::new(dtype, shape).map_err(|error| error.at(format_args!("input `{name}`")))?
-            }
-        };
-        parameters.push(Parameter { name, ty, given, default: input.default });
-    }
-    problems.extend(unbound.into_iter().map(|(dim, mut inputs)| {
-        inputs.dedup();
-        let plain = dim.chars().all(|c| c.is_alphanumeric() || "_.:/-".contains(c));
-        let flag = if plain { format!("--dim {dim}=N") } else { format!("--dim '{dim}=N'") };
-        format!(
-            "unbound dimension `{dim}` (input `{}`): set it with `{flag}`, or give `--inputs DIR`",
-            inputs.join("`, `")
-        )
-    }));
-    Ok(parameters)
+struct Axis<'m> {
+    /// `INPUT.AXIS`.
+    key: String,
+    fixed: Option<usize>,
+    /// The symbolic name.
+    symbol: Option<&'m str>,
 }
 
-fn declarations<'m, 'o>(
-    graph: &'m proto::Graph,
-    ir_version: i64,
-    options: &'o LoadOptions,
-) -> Result<Vec<Declared<'m, 'o>>> {
+/// The extents that the user has stated, and that tensors imply.
+struct Extents<'a> {
+    stated: &'a BTreeMap<String, usize>,
+    /// For each symbol, the extents that its axes have been given one by one.
+    seen: BTreeMap<&'a str, BTreeSet<usize>>,
+}
+
+pub(super) fn read<'m>(graph: &'m proto::Graph, ir_version: i64, options: &LoadOptions) -> Result<Signature<'m>> {
     let mut stored: FxHashMap<&str, &proto::Tensor> = graph.initializers.iter().map(|t| (t.name.as_str(), t)).collect();
-    let names: Vec<_> = graph.inputs.iter().map(|info| (&*info.name, stored.contains_key(&*info.name))).collect();
-    let mut declared = Vec::new();
-    for (info, given) in graph.inputs.iter().zip(options.inputs.assign(&names)) {
-        let default = stored.remove(&*info.name);
-        // Old models had to list every weight as an input, and would lose all that constants gain.
-        if default.is_some() && given.is_none() && ir_version < OPTIONAL_INITIALIZER_INPUTS {
-            continue;
-        }
-        let extent = |(axis, dim): (usize, &proto::Dim)| match dim.value.and_then(|value| value.try_into().ok()) {
-            Some(extent) => Extent::Fixed(extent),
-            None if is_unnamed(dim) => Extent::Named(format!("{}.{axis}", info.name)),
-            None => Extent::Named(dim.name.clone()),
-        };
-        let extents = info.dims().map(|dims| dims.iter().enumerate().map(extent).collect());
-        declared.push(Declared { info, extents, given, default });
+    let (mut declared, mut inputs) = (Vec::new(), Vec::new());
+    for info in &graph.inputs {
+        let binding = declare(info, stored.remove(&*info.name), options, &mut declared);
+        inputs.push((info.name.as_str(), binding));
     }
     if let Some(name) = stored.into_keys().filter(|name| options.inputs.get(name).is_some()).min() {
         bail!(Invalid, "`{name}` is a constant of the model, not an input, so `--inputs` cannot set it");
     }
-    Ok(declared)
+    let assigned = options.inputs.assign(&Vec::from_iter(declared.iter().map(|d| (&*d.name, d.default.is_some()))));
+    declared.iter_mut().zip(assigned).for_each(|(input, given)| input.given = given);
+    check_dim_names(graph, &declared, options)?;
+    let extents = Extents::new(&declared, options);
+    declared.iter().try_for_each(|input| input.check(&extents))?;
+
+    let (mut signature, mut unbound) = (Signature::default(), IndexMap::new());
+    for (name, binding) in inputs {
+        let first = signature.parameters.len();
+        let (own, mut binding) = match binding {
+            Binding::Tensor(at) => (&declared[at..=at], Binding::Tensor(first)),
+            Binding::Sequence(all) => (&declared[all.clone()], Binding::Sequence(first..first + all.len())),
+            other => (&[][..], other),
+        };
+        // Old models had to list every weight as an input, and would lose all that constants gain.
+        let is_old = ir_version < OPTIONAL_INITIALIZER_INPUTS;
+        if is_old && own.iter().any(|d| d.default.is_some() && d.given.is_none()) {
+            continue;
+        }
+        for input in own {
+            if let Some(failed) = input.add_to(&mut signature, &extents, &mut unbound)? {
+                binding = failed;
+            }
+            if !matches!(binding, Binding::Unusable(_)) {
+                signature.ports.push(Port { optional: input.default.is_some() && !is_old, ..input.port(options) });
+            }
+        }
+        signature.bindings.push((name, binding));
+    }
+    for (dim, inputs) in unbound {
+        let flag = shlex::try_quote(&dim).map_or(dim.clone(), String::from);
+        let more = if inputs.len() > 1 { format!(" and {} more", inputs.len() - 1) } else { String::new() };
+        signature.open.push(format!(
+            "unbound dimension `{dim}` (input `{}`{more}): set it with `--dim {flag}=N`, or give `--inputs DIR`",
+            inputs[0]
+        ));
+    }
+    Ok(signature)
+}
+
+/// Adds the tensors of the input `info` to `declared`, and gives their places there.
+fn declare<'m>(
+    info: &'m proto::ValueInfo,
+    default: Option<&'m proto::Tensor>,
+    options: &LoadOptions,
+    declared: &mut Vec<Declared<'m, '_>>,
+) -> Binding {
+    let container = |ty: Option<&'m proto::Type>| ty.and_then(|ty| ty.container.as_ref());
+    let (name, first, mut ty) = (&info.name, declared.len(), info.ty.as_ref());
+    let length = options.dims.get(&format!("{name}.length")).copied();
+    if let Some(Container::Optional(element)) = container(ty) {
+        if length == Some(0) {
+            return Binding::Absent;
+        }
+        ty = element.ty.as_ref();
+    }
+    match container(ty) {
+        None => {
+            declared.push(Declared {
+                name: name.clone(),
+                ty: ty.and_then(|ty| ty.tensor.as_ref()),
+                given: None,
+                default,
+            });
+            Binding::Tensor(first)
+        }
+        Some(Container::Sequence(element)) if container(element.ty.as_ref()).is_none() => {
+            let given = (0..).take_while(|at| options.inputs.get(&format!("{name}.{at}")).is_some()).count();
+            let refusal = match length.unwrap_or(given) {
+                0 if length.is_none() => Error::invalid(format!(
+                    "the sequence's length is unknown: set it with `--dim {name}.length=N`, or give `--inputs DIR` \
+                     with `{name}.0.npy` and so on"
+                )),
+                length if length < given => Error::invalid(format!("its length is {length}, but {given} are given")),
+                length if length > MAX_SEQUENCE_INPUTS => {
+                    Error::new(ErrorKind::Limit, format!("its length is over the limit of {MAX_SEQUENCE_INPUTS}"))
+                }
+                length => {
+                    let ty = element.ty.as_ref().and_then(|ty| ty.tensor.as_ref());
+                    let one = |at| Declared { name: format!("{name}.{at}"), ty, given: None, default: None };
+                    declared.extend((0..length).map(one));
+                    return Binding::Sequence(first..declared.len());
+                }
+            };
+            Binding::Unusable(refusal)
+        }
+        Some(_) => Binding::Unusable(Error::new(
+            ErrorKind::Unsupported,
+            "maps, sparse tensors and nested sequences are not supported; export the model with dense tensors",
+        )),
+    }
+}
+
+/// Refuses a `--dim` that names nothing, as it is likely misspelt.
+fn check_dim_names(graph: &proto::Graph, declared: &[Declared], options: &LoadOptions) -> Result<()> {
+    let axes: Vec<Axis> = declared.iter().flat_map(Declared::axes).collect();
+    let containers = graph.inputs.iter().filter(|info| info.ty.as_ref().is_some_and(|ty| ty.container.is_some()));
+    let mut names: BTreeSet<String> = containers.map(|info| format!("{}.length", info.name)).collect();
+    names.extend(axes.iter().filter(|axis| axis.fixed.is_none()).map(|axis| axis.symbol.unwrap_or(&axis.key).into()));
+    for dim in options.dims.keys() {
+        if !axes.iter().any(|axis| axis.key == *dim) && !names.iter().any(|n| n == dim || terms(n).any(|t| t == dim)) {
+            let known =
+                if names.is_empty() { "none".into() } else { format!("`{}`", Vec::from_iter(names).join("`, `")) };
+            bail!(Invalid, "`--dim {dim}` names no symbolic dimension of the inputs, which have {known}");
+        }
+    }
+    Ok(())
 }
 
 /// Whether a dimension has no name, or only one that exporters write for none.
@@ -140,43 +206,144 @@ fn terms(name: &str) -> impl Iterator<Item = &str> {
     name.split('+').map(str::trim)
 }
 
-fn lookup(name: &str, dims: &BTreeMap<String, usize>) -> Option<usize> {
-    let add = |sum: usize, term: &str| sum.checked_add(dims.get(term).copied().or_else(|| term.parse().ok())?);
-    dims.get(name).copied().or_else(|| terms(name).try_fold(0, add))
+impl<'a> Extents<'a> {
+    fn new(declared: &[Declared<'a, '_>], options: &'a LoadOptions) -> Self {
+        let mut seen: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
+        for input in declared {
+            let axes = input.axes();
+            let shape = input.given.map(|given| given.tensor.shape()).filter(|shape| shape.len() == axes.len());
+            for (number, axis) in axes.iter().enumerate() {
+                let extent = options.dims.get(&axis.key).copied().or(shape.map(|shape| shape[number]));
+                if let (Some(symbol), Some(extent)) = (axis.symbol, extent) {
+                    seen.entry(symbol).or_default().insert(extent);
+                }
+            }
+        }
+        Self { stated: &options.dims, seen }
+    }
+
+    /// The extent that `symbol` was stated to have, or else that all its known axes share.
+    fn single(&self, symbol: &str) -> Option<usize> {
+        let shared = self.seen.get(symbol).filter(|seen| seen.len() == 1).and_then(BTreeSet::first);
+        self.stated.get(symbol).or(shared).copied()
+    }
+
+    /// The extent of an axis of an input that has no tensor.
+    fn of(&self, axis: &Axis) -> Option<usize> {
+        let add = |sum: usize, term: &str| sum.checked_add(self.single(term).or_else(|| term.parse().ok())?);
+        let named = || self.single(axis.symbol?).or_else(|| terms(axis.symbol?).try_fold(0, add));
+        axis.fixed.or(self.stated.get(&axis.key).copied()).or_else(named)
+    }
+
+    /// Whether a tensor may have this `extent`. It overrides a `--dim NAME` that some other axis follows.
+    fn allow(&self, axis: &Axis, extent: usize) -> bool {
+        let followed = |symbol| self.stated.get(symbol).is_none_or(|stated| self.seen[symbol].contains(stated));
+        match axis.fixed.or(self.stated.get(&axis.key).copied()) {
+            Some(own) => own == extent,
+            None => axis.symbol.is_none_or(followed),
+        }
+    }
 }
 
-impl Declared<'_, '_> {
+impl<'m> Declared<'m, '_> {
     fn code(&self) -> i32 {
-        self.info.tensor().map_or(0, |declared| declared.data_type)
+        self.default.map_or(self.ty.map_or(0, |ty| ty.data_type), |stored| stored.data_type)
     }
 
-    fn names(&self) -> impl Iterator<Item = &str> {
-        self.extents.iter().flatten().filter_map(|extent| match extent {
-            Extent::Named(name) => Some(name.as_str()),
-            Extent::Fixed(_) => None,
-        })
+    fn dims(&self) -> Option<&'m [proto::Dim]> {
+        self.ty?.dims()
     }
 
-    /// Checks the given tensor against the declaration, and binds the dimensions that it settles.
-    fn bind(&self, dims: &mut BTreeMap<String, usize>) -> Result<()> {
+    fn axes(&self) -> Vec<Axis<'m>> {
+        let axis = |(number, dim): (usize, &'m proto::Dim)| {
+            let fixed = dim.value.and_then(|value| value.try_into().ok());
+            let named = fixed.is_none() && !is_unnamed(dim);
+            Axis { key: format!("{}.{number}", self.name), fixed, symbol: named.then_some(&*dim.name) }
+        };
+        self.dims().unwrap_or_default().iter().enumerate().map(axis).collect()
+    }
+
+    fn port(&self, options: &LoadOptions) -> Port {
+        let extent = |axis: Axis| match axis.fixed.or(options.dims.get(&axis.key).copied()) {
+            Some(extent) => Extent::Fixed(extent),
+            None => Extent::Named(axis.symbol.map_or(axis.key, String::from)),
+        };
+        let shape = self.dims().map(|_| self.axes().into_iter().map(extent).collect());
+        Port::new(&self.name, tensor::dtype(self.code().into()).ok(), shape)
+    }
+
+    /// Checks the stated extents and the given tensor against the declaration.
+    fn check(&self, extents: &Extents) -> Result<()> {
+        let axes = self.axes();
+        for axis in &axes {
+            if let (Some(fixed), Some(&stated)) = (axis.fixed, extents.stated.get(&axis.key)) {
+                ensure!(fixed == stated, "`--dim {}` is {stated}, but the model fixes that axis at {fixed}", axis.key);
+            }
+        }
         let Some(given) = self.given else { return Ok(()) };
-        let dtype = tensor::dtype(self.code().into()).unwrap_or(given.tensor.dtype());
-        let shape = given.tensor.shape();
-        let fits = self.extents.as_ref().is_none_or(|extents| {
-            extents.len() == shape.len()
-                && extents.iter().zip(shape).all(|(extent, &actual)| match extent {
-                    Extent::Fixed(extent) => *extent == actual,
-                    Extent::Named(name) => *dims.entry(name.clone()).or_insert(actual) == actual,
-                })
-        });
-        if fits && dtype == given.tensor.dtype() {
+        let (dtype, shape) = (tensor::dtype(self.code().into()).unwrap_or(given.tensor.dtype()), given.tensor.shape());
+        let fits = axes.len() == shape.len() && axes.iter().zip(shape).all(|(axis, &n)| extents.allow(axis, n));
+        if (fits || self.dims().is_none()) && dtype == given.tensor.dtype() {
             return Ok(());
         }
-        let show = |extent: &Extent| match extent {
-            Extent::Fixed(extent) => extent.to_string(),
-            Extent::Named(name) => dims.get(name).map_or(name.clone(), |extent| format!("{name}={extent}")),
+        let show = |axis: &Axis| match (axis.fixed, axis.symbol.unwrap_or(&axis.key), extents.of(axis)) {
+            (Some(fixed), ..) => fixed.to_string(),
+            (None, name, Some(extent)) => format!("{name}={extent}"),
+            (None, name, None) => name.into(),
         };
-        let shape = self.extents.as_ref().map(|all| format!("[{}]", Vec::from_iter(all.iter().map(show)).join(", ")));
-        Err(given.misfit(&self.info.name, format!("{dtype}{}", shape.unwrap_or_default())))
+        let shape = self.dims().map(|_| format!("[{}]", Vec::from_iter(axes.iter().map(show)).join(", ")));
+        Err(given.misfit(&self.name, format!("{dtype}{}", shape.unwrap_or_default())))
+    }
+
+    /// Adds this tensor's parameter, or gives the binding of an input that cannot have one. `unbound`
+    /// gathers the inputs that lack each dimension.
+    fn add_to(
+        &self,
+        signature: &mut Signature<'m>,
+        extents: &Extents,
+        unbound: &mut IndexMap<String, Vec<String>>,
+    ) -> Result<Option<Binding>> {
+        let (name, default, given) = (self.name.clone(), self.default, self.given.map(|given| given.tensor.clone()));
+        let dtype = match (tensor::dtype(self.code().into()), &given) {
+            (Err(error), _) if self.code() != 0 => return Ok(Some(Binding::Unusable(error))),
+            (_, Some(given)) => {
+                signature.parameters.push(Parameter {
+                    name,
+                    ty: given.ty().clone(),
+                    given: Some(given.clone()),
+                    default,
+                });
+                return Ok(None);
+            }
+            (Ok(dtype), None) if self.dims().is_some() || default.is_some() => dtype,
+            _ => {
+                let line = format!("input `{name}` has no declared type or shape: give it a value with `--inputs DIR`");
+                signature.open.push(line);
+                return Ok(Some(Binding::Open));
+            }
+        };
+        let stored = |axis: usize| usize::try_from(*default?.dims.get(axis)?).ok();
+        let (axes, mut shape) = (self.axes(), Vec::new());
+        for (number, axis) in axes.iter().enumerate() {
+            if let Some(extent) = extents.of(axis).or_else(|| stored(number)) {
+                shape.push(extent);
+                continue;
+            }
+            // A name that already has several extents says nothing about this axis.
+            let symbol = axis.symbol.filter(|symbol| !extents.seen.contains_key(symbol));
+            let inputs = unbound.entry(symbol.unwrap_or(&axis.key).into()).or_default();
+            if inputs.last() != Some(&name) {
+                inputs.push(name.clone());
+            }
+        }
+        if shape.len() < axes.len() {
+            return Ok(Some(Binding::Open));
+        }
+        if self.dims().is_none() {
+            shape.extend((0..).map_while(stored));
+        }
+        let ty = TensorType::new(dtype, shape).map_err(|error| error.at(format_args!("input `{name}`")))?;
+        signature.parameters.push(Parameter { name, ty, given, default });
+        Ok(None)
     }
 }

@@ -12,6 +12,9 @@ use crate::import::{files, folder_of};
 use crate::ir::{DType, Scalar, Tensor, TensorType};
 use crate::{Error, Result};
 
+/// A sparse tensor is made dense, and a small file should not be able to ask for any amount of memory.
+const MAX_SPARSE_ELEMENTS: usize = 1 << 28;
+
 /// The element type with this number in ONNX.
 pub(super) fn dtype(code: i64) -> Result<DType> {
     let name = match code {
@@ -79,6 +82,30 @@ pub(super) fn decode(stored: &proto::Tensor, owner: Option<&Path>) -> Result<Ten
     };
     ensure!(count == ty.elements(), "{ty} takes {} elements, but there are {count}", ty.elements());
     Tensor::from_fn(ty.clone(), |at| Scalar::from_bits(ty.dtype, bits(at)))
+}
+
+/// The dense value of a sparse tensor.
+pub(super) fn decode_sparse(stored: &proto::SparseTensor, owner: Option<&Path>) -> Result<Tensor> {
+    let (values, indices) = (decode(&stored.values, owner)?, decode(&stored.indices, owner)?);
+    let ty = TensorType::new(values.dtype(), super::node::sizes(&stored.dims, "an extent")?)?;
+    if ty.elements() > MAX_SPARSE_ELEMENTS {
+        bail!(Limit, "the sparse {ty} is over the limit of {MAX_SPARSE_ELEMENTS} elements");
+    }
+    let extents = if indices.shape().len() == 2 { ty.shape.clone() } else { vec![ty.elements()] };
+    let fits = indices.dtype().is_int() && indices.ty().elements() == values.ty().elements() * extents.len();
+    ensure!(fits, "the indices {} do not fit the values {} of a sparse {ty}", indices.ty(), values.ty());
+    let (mut data, size) = (Tensor::allocate(&ty)?, ty.dtype.size());
+    data.resize(ty.bytes(), 0);
+    for (number, value) in values.bytes().chunks(size).enumerate() {
+        let mut position = 0;
+        for (axis, &extent) in extents.iter().enumerate() {
+            let index = indices.at(number * extents.len() + axis).to_int();
+            ensure!((0..extent as i128).contains(&index), "the index {index} is outside the sparse {ty}");
+            position = position * extent + index as usize;
+        }
+        data[position * size..][..size].copy_from_slice(value);
+    }
+    Tensor::from_bytes(ty, data)
 }
 
 fn external(stored: &proto::Tensor, ty: &TensorType, owner: Option<&Path>) -> Result<Vec<u8>> {

@@ -3,6 +3,7 @@
 //!
 //! An expansion of several steps works on `f16` in `f32`, and rounds once.
 
+mod axes;
 mod einsum;
 mod iterate;
 mod window;
@@ -179,6 +180,27 @@ impl Builder {
     pub(crate) fn with_number(&mut self, op: BinaryOp, x: Value, number: f64) -> Result<Value> {
         let number = self.number_like(x, number)?;
         self.binary(op, x, number)
+    }
+
+    /// `yes` where `condition` holds, and `number` elsewhere.
+    pub(crate) fn select_or(&mut self, condition: Value, yes: Value, number: f64) -> Result<Value> {
+        let number = self.number_like(yes, number)?;
+        self.select(condition, yes, number)
+    }
+
+    /// `x` put through each operation in turn, with a number as its right operand.
+    pub(crate) fn with_numbers(&mut self, x: Value, steps: &[(BinaryOp, f64)]) -> Result<Value> {
+        steps.iter().try_fold(x, |x, &(op, number)| self.with_number(op, x, number))
+    }
+
+    /// `x` held to the range from `low` to `high`.
+    pub(crate) fn clamp(&mut self, x: Value, low: f64, high: f64) -> Result<Value> {
+        self.with_numbers(x, &[(BinaryOp::Max, low), (BinaryOp::Min, high)])
+    }
+
+    /// `x op other`, or `x` itself where there is no other.
+    pub(crate) fn with_optional(&mut self, op: BinaryOp, x: Value, other: Option<Value>) -> Result<Value> {
+        other.map_or(Ok(x), |other| self.binary(op, x, other))
     }
 
     /// `x`, as `f32` if it is `f16`.

@@ -117,6 +117,16 @@ fn operators_are_right_on_the_reference_engine() {
 }
 
 #[test]
+fn layers_are_right_on_the_reference_engine() {
+    check(&archive("layers.cases"), Program::run);
+}
+
+#[test]
+fn layers_are_right_on_the_plan_engine() {
+    check(&archive("layers.cases"), on_plan);
+}
+
+#[test]
 fn traps_are_right_on_the_reference_engine() {
     check(&archive("traps.cases"), Program::run);
 }

@@ -164,3 +164,105 @@ fn donations_are_names_or_patterns() {
     assert_eq!(donated("x*").unwrap(), [false, false, false, true]);
     assert!(donated("present_*").unwrap_err().to_string().contains("cannot donate `present_*`"));
 }
+
+#[test]
+fn tensors_and_single_axes_win_over_a_reused_name() {
+    let model = graph(["a", "b", "c"].map(|name| value(name, FLOAT, "n")), [], &["a"]).at_opset(18);
+    let mut options = given([("a", floats(&[0.0; 3])), ("b", floats(&[0.0; 7]))]);
+    let refusal = |options: &LoadOptions| load_onnx(model.0.clone(), options).unwrap_err().to_string();
+    assert!(refusal(&options).contains("--dim c.0=N"));
+    options.dims = [("c.0".into(), 5)].into();
+    assert_eq!(shapes(&model.load(&options)), [[3], [7], [5]]);
+    options.dims = [("n".into(), 3)].into();
+    assert_eq!(shapes(&model.load(&options)), [[3], [7], [3]]);
+    options.dims = [("n".into(), 3), ("b.0".into(), 4)].into();
+    assert!(refusal(&options).contains("f32[7]"));
+    options.inputs = Default::default();
+    assert_eq!(shapes(&model.load(&options)), [[3], [4], [3]]);
+}
+
+#[test]
+fn what_cannot_run_needs_no_support() {
+    const STRING: i64 = 8;
+    let branches = |node: Proto| {
+        let needs_support = graph([], [self::node("r = custom.Noise(noisy, half)")], &["r"]);
+        node.with_graph("then_branch", needs_support).with_graph("else_branch", graph([], [], &["t"]))
+    };
+    let nodes = [
+        node("unused = StringNormalizer(words)"),
+        node("noisy = RandomNormalLike(x)"),
+        node("t, ignored = local.F(x)"),
+        branches(node("y = If(training)")),
+    ];
+    let inputs = [value("x", FLOAT, "2"), value("words", STRING, "count"), value("training", BOOL, "")];
+    let model = graph(inputs, nodes, &["y"]).storing(hollow("half", 16, &[1]).field(9, [0; 2])).at_opset(18);
+    let model = model.with_function("r, s = local.F(a)", [node("r = Neg(a)"), node("s = custom.Extra(a)")]);
+    let flag = |holds| Tensor::scalar(Scalar::from_int(DType::Bool, holds));
+    let program = model.load(&given([("training", flag(0))]));
+    assert_eq!(program.run(&[floats(&[1.0, 2.0]), flag(0)]).unwrap(), [floats(&[-1.0, -2.0])]);
+    assert!(program.run(&[floats(&[1.0, 2.0]), flag(1)]).is_err());
+    let message = load_onnx(model.0, &given([("training", flag(1))])).unwrap_err().to_string();
+    assert!(["custom.Noise", "`seed`", "bfloat16"].iter().all(|word| message.contains(word)), "{message}");
+    assert!(!message.contains("Extra") && !message.contains("String"), "{message}");
+}
+
+/// A loop over `count` trips that collects `at`, which goes from 1 through `advance`, while it is below `bound`.
+fn collecting(advance: &str, count: i64, bound: i64) -> Proto {
+    let body = [value("i", INT64, ""), value("on", BOOL, ""), untyped("at")];
+    let nodes = [node(advance), node("below = Less(next, bound)"), node("more = And(on, below)")];
+    let repeat = node("last, y = Loop(count, go, one)").with_graph("body", graph(body, nodes, &["more", "next", "at"]));
+    let stored =
+        [("one", 1), ("three", 3), ("count", count), ("bound", bound)].map(|(name, n)| stored_ints(name, &[n]));
+    stored.into_iter().fold(graph([], [node("go = Equal(one, one)"), repeat], &["y"]), Proto::storing).at_opset(18)
+}
+
+#[test]
+fn a_loop_with_a_count_and_a_condition_stays_a_loop_at_any_count() {
+    let rows = |model: Proto| {
+        let program = model.load(&LoadOptions::default());
+        assert_eq!(program.to_string().matches("(loop").count(), 1);
+        program.outputs().next().unwrap().1.shape[0]
+    };
+    assert_eq!(rows(collecting("next = Add(at, three)", i64::MAX, 3_000_000_001)), 1_000_000_000);
+    assert_eq!(rows(collecting("next = Add(at, three)", i64::MAX, 3_000_000_002)), 1_000_000_001);
+    assert_eq!(rows(collecting("next = Add(at, three)", 5, 100)), 5);
+    assert_eq!(rows(collecting("next = Add(at, three)", 5, -7)), 1);
+    assert_eq!(rows(collecting("next = Sub(at, three)", 9000, 0)), 9000);
+    let powers = collecting("next = Mul(at, three)", i64::MAX, 82).load(&LoadOptions::default());
+    assert_eq!(powers.run(&[]).unwrap(), [ints(&[5, 1], &[1, 3, 9, 27, 81])]);
+}
+
+#[test]
+fn seeded_noise_has_its_distribution_and_differs_from_trip_to_trip() {
+    const COUNT: usize = 4000;
+    let drawn = |node: Proto, x: Tensor| {
+        let body = graph([value("i", INT64, ""), value("on", BOOL, "")], [node], &["on", "r"]);
+        let model = graph([untyped("x")], [self::node("y = Loop(two, )").with_graph("body", body)], &["y"]);
+        let program = model.storing(stored_ints("two", &[2])).at_opset(18).load(&given([("x", x.clone())]));
+        let values = program.run(&[x]).unwrap()[0].to_f64();
+        assert_ne!(values[..COUNT], values[COUNT..]);
+        values
+    };
+    let check = |node: Proto, x: Tensor, mean: f64, variance: f64| {
+        let values = drawn(node.clone().with_float("seed", 1.0), x.clone());
+        assert_ne!(values, drawn(node.with_float("seed", 2.0), x));
+        let average = |term: &dyn Fn(f64) -> f64| values.iter().map(|&x| term(x)).sum::<f64>() / values.len() as f64;
+        assert!((average(&|x| x) - mean).abs() < 0.05 * variance.sqrt());
+        assert!((average(&|x| (x - mean).powi(2)) / variance - 1.0).abs() < 0.08);
+    };
+    let chances = || floats(&[0.25; COUNT]);
+    check(node("r = RandomUniformLike(x)").with_float("low", -1.0).with_float("high", 5.0), chances(), 2.0, 3.0);
+    check(node("r = RandomNormalLike(x)").with_float("mean", 3.0).with_float("scale", 2.0), chances(), 3.0, 4.0);
+    check(node("r = Bernoulli(x)"), chances(), 0.25, 0.1875);
+    let logits = Tensor::from_f32(&[1, 4], &[0.0, f32::NEG_INFINITY, 2f32.ln(), 0.0]).unwrap();
+    check(node("r = Multinomial(x)").with_int("sample_size", COUNT as i64), logits, 1.75, 1.1875);
+}
+
+#[test]
+fn dropout_in_training_drops_its_ratio_and_scales_the_rest() {
+    let nodes = [node("on = Equal(ratio, ratio)"), node("y = Dropout(x, ratio, on)").with_int("seed", 3)];
+    let model = graph([value("x", FLOAT, "4000")], nodes, &["y"]).storing(stored_floats("ratio", &[0.75]));
+    let values = model.at_opset(18).load(&LoadOptions::default()).run(&[floats(&[1.0; 4000])]).unwrap()[0].to_f64();
+    assert!(values.iter().all(|&x| x == 0.0 || x == 4.0));
+    assert!((900..1100).contains(&values.iter().filter(|&&x| x == 4.0).count()));
+}

@@ -47,6 +47,12 @@ impl Proto {
         self.attribute(name, 2, Self::default().int(3, value))
     }
 
+    pub fn with_float(self, name: &str, value: f32) -> Self {
+        let mut attribute = Self::default();
+        prost::encoding::float::encode(2, &value, &mut attribute.0);
+        self.attribute(name, 1, attribute)
+    }
+
     pub fn with_text(self, name: &str, value: &str) -> Self {
         self.attribute(name, 3, Self::default().field(4, value))
     }

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use eggja::Tensor;
-use eggja::import::write_npy;
+use eggja::import::{LoadOptions, load_onnx, write_npy};
 
 use super::model::*;
 
@@ -54,19 +54,45 @@ fn files_that_are_no_model() {
 
 #[test]
 fn everything_unsupported_and_unbound_comes_at_once() {
-    let body = || graph([], [node("r = Det(x)").named("inner")], &["r"]);
+    let body = || graph([], [node("r = NonMaxSuppression(x, h, u)").named("inner")], &["r"]);
     let nodes = [
-        node("a = NonZero(x)").named("first"),
-        node("b = NonZero(a)").named("second"),
+        node("a = QuantizeLinear(x)").named("first"),
+        node("b = QuantizeLinear(a)").named("second"),
         node("c = com.example.Relu(b)").named("custom"),
         node("d = local.F(c)"),
         node("y = If(d)").with_graph("then_branch", body()).with_graph("else_branch", body()),
     ];
-    let inputs = [value("x", FLOAT, "batch tokens"), value("h", 16, "-1"), untyped("u")];
-    let model = graph(inputs, nodes, &["y"]).at_opset(18).with_function("r = local.F(a)", [node("r = Unique(a)")]);
-    let operators = ["NonZero", "`first`", "`second`", "com.example.Relu", "`custom`", "Det", "`inner`", "Unique"];
-    let inputs = ["--dim batch=N", "--dim tokens=N", "--dim h.0=N", "bfloat16", "input `u`", "--inputs"];
+    let inputs = [value("x", FLOAT, "batch tokens -1"), value("h", 16, "1"), untyped("u")];
+    let model = graph(inputs, nodes, &["y"]).at_opset(18);
+    let model = model.with_function("r = local.F(a)", [node("r = ai.onnx.ml.Scaler(a)")]);
+    let counted = "QuantizeLinear (2 nodes, such as node `first`): use the model from before it was quantized";
+    let operators = [counted, "com.example.Relu", "`custom`", "NonMaxSuppression", "`inner`", "ai.onnx.ml.Scaler"];
+    let inputs = ["--dim batch=N", "--dim tokens=N", "--dim x.2=N", "bfloat16", "input `u`", "--inputs"];
     refused(model, &[&operators[..], &inputs].concat());
+}
+
+#[test]
+fn a_refusal_fits_one_screen() {
+    let chain = (0..3000).map(|at| node(&format!("t{} = custom.Op{}(t{at}, w{at})", at + 1, at % 30)));
+    let model = graph([value("t0", FLOAT, "2")], chain, &["t3000"]);
+    let model = (0..3000).fold(model, |model, at| model.storing(hollow(&format!("w{at}"), FLOAT, &[at + 1])));
+    let message = load_onnx(model.at_opset(18).0, &LoadOptions::default()).unwrap_err().to_string();
+    assert!(message.lines().count() <= 24 && message.len() < 3000, "{message}");
+    for operator in 0..30 {
+        assert_eq!(message.matches(&format!("custom.Op{operator} (100")).count(), 1, "{message}");
+    }
+}
+
+#[test]
+fn shapes_that_depend_on_data_and_noise_without_a_seed() {
+    for operator in ["NonZero", "Unique"] {
+        refused(simple([node(&format!("y = {operator}(x)"))]).at_opset(18), &[operator, "depends on data"]);
+    }
+    refused(simple([node("y = RandomNormalLike(x)")]).at_opset(18), &["RandomNormalLike", "`seed`"]);
+    let body = [value("i", INT64, ""), value("on", BOOL, "")];
+    let body = graph(body, [node("s = Gather(x, i)"), node("more = IsNaN(s)")], &["more", "s"]);
+    let stops = simple([node("go = Equal(n, n)"), node("y = Loop(n, go)").with_graph("body", body)]);
+    refused(stops.storing(stored_ints("n", &[2])).at_opset(18), &["Loop", "the body's condition", "input `x`"]);
 }
 
 #[test]
@@ -79,8 +105,7 @@ fn attributes_and_operands_that_are_not_understood() {
     refused(one(node("y = Pad(x, i)").with_text("mode", "mirror"), 18), &["`mirror`", "reflect"]);
     refused(one(node("y = Cast(x)").with_int("to", 17), 21), &["float8"]);
     refused(one(node("y = Neg(x, x)"), 18), &["no input number 1"]);
-    refused(one(node("y, z = Neg(x)"), 18), &["`z`"]);
-    refused(one(node("y = BatchNormalization(x, x, x, x, x)").with_int("training_mode", 1), 18), &["inference"]);
+    refused(one(node("z, y = Neg(x)"), 18), &["output number 1", "`y`"]);
     refused(one(node("y = Neg(x)"), 99), &["opset 99"]);
     let call = one(node("y = local.F(x)").with_int("gain", 1), 18);
     refused(call.with_function("r = local.F(a)", [node("r = Neg(a)")]), &["`gain`", "not understood"]);

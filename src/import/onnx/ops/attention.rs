@@ -1,4 +1,4 @@
-//! `Attention` and `RotaryEmbedding`.
+//! `Attention` and `RotaryEmbedding`, and the steps that they share with ONNX Runtime's forms of them.
 
 use super::create::positions;
 use super::pointwise::scaled;
@@ -8,11 +8,9 @@ use crate::import::onnx::node::Node;
 use crate::ir::{BinaryOp, Builder, DType, ReduceOp, Scalar, UnaryOp, Value};
 
 /// `x` as `[batch, head, position, feature]`, and that shape. One of rank 3 is split by the attribute `heads`.
-fn by_heads(b: &mut Builder, n: &Node, mut x: Value, heads: &str) -> Result<(Value, [usize; 4])> {
-    if let [batch, length, hidden] = b.shape(x)?[..] {
-        let heads = n.count(heads, None)?;
-        let split = b.reshape(x, &[batch, length, heads, hidden / heads])?;
-        x = b.transpose(split, &[0, 2, 1, 3])?;
+pub fn by_heads(b: &mut Builder, n: &Node, mut x: Value, heads: &str) -> Result<(Value, [usize; 4])> {
+    if b.ty(x)?.rank() == 3 {
+        x = split_heads(b, x, n.count(heads, None)?)?;
     }
     let Ok(shape): Result<[usize; 4], _> = b.shape(x)?.try_into() else {
         bail!(Invalid, "it takes tensors of rank 3 or 4, not {}", b.ty(x)?);
@@ -22,8 +20,20 @@ fn by_heads(b: &mut Builder, n: &Node, mut x: Value, heads: &str) -> Result<(Val
     Ok((x, shape))
 }
 
-/// `x`, which is split by heads, in the rank and element type of the node's first input.
-fn like_input(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
+/// `[batch, position, head × feature]` as `[batch, head, position, feature]`.
+pub fn split_heads(b: &mut Builder, x: Value, heads: usize) -> Result<Value> {
+    match b.shape(x)?[..] {
+        [batch, length, hidden] if heads > 0 && hidden.is_multiple_of(heads) => {
+            let split = b.reshape(x, &[batch, length, heads, hidden / heads])?;
+            b.transpose(split, &[0, 2, 1, 3])
+        }
+        _ => bail!(Invalid, "{} does not split into {heads} heads", b.ty(x)?),
+    }
+}
+
+/// `x`, which is split by heads, in the element type of the node's first input. The heads are joined
+/// again unless that input is split too.
+pub fn like_input(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
     let (ty, shape) = (b.ty(n.input(0)?)?.clone(), b.shape(x)?);
     let x = b.cast(x, ty.dtype)?;
     if ty.rank() == 4 {
@@ -31,6 +41,41 @@ fn like_input(b: &mut Builder, n: &Node, x: Value) -> Result<Value> {
     }
     let joined = b.transpose(x, &[0, 2, 1, 3])?;
     b.reshape(joined, &[shape[0], shape[2], shape[1] * shape[3]])
+}
+
+/// The scaled product of each query with each key, `[batch, head, query, key]`. All three operands are
+/// split by heads, and are checked here. A `scale` of `None` is `1 / √features`.
+pub fn scores(b: &mut Builder, queries: Value, keys: Value, values: Value, scale: Option<f64>) -> Result<Value> {
+    let [query, key, value] = [b.ty(queries)?, b.ty(keys)?, b.ty(values)?];
+    let fits = [query, key, value].iter().all(|ty| ty.rank() == 4)
+        && (key.shape[0], key.shape[3]) == (query.shape[0], query.shape[3])
+        && key.shape[..3] == value.shape[..3]
+        && key.shape[1] > 0
+        && query.shape[1].is_multiple_of(key.shape[1]);
+    ensure!(fits, "the keys {key} and values {value} do not fit the queries {query}");
+    ensure!(query.dtype.is_float(), "it takes floats, not {}", query.dtype);
+    let scale = scale.unwrap_or(1.0 / (query.shape[3] as f64).sqrt());
+    let (queries, keys) = (b.widen(queries)?, b.widen(keys)?);
+    let products = grouped_product(b, queries, keys, "jk")?;
+    scaled(b, products, scale)
+}
+
+/// The `scores`, bent to stay within the attribute `softcap` where that is set.
+pub fn capped(b: &mut Builder, n: &Node, scores: Value) -> Result<Value> {
+    let cap = n.float("softcap", 0.0)?;
+    if cap <= 0.0 {
+        return Ok(scores);
+    }
+    let shrunk = b.with_number(BinaryOp::Div, scores, cap)?;
+    let bounded = b.unary(UnaryOp::Tanh, shrunk)?;
+    scaled(b, bounded, cap)
+}
+
+/// Each query's sum of the `values` under its `weights`, in the form of the node's first input.
+pub fn attended(b: &mut Builder, n: &Node, weights: Value, values: Value) -> Result<Value> {
+    let values = b.cast(values, b.ty(weights)?.dtype)?;
+    let result = grouped_product(b, weights, values, "kj")?;
+    like_input(b, n, result)
 }
 
 /// The product of `x`, with a matrix for each query head, and `shared`, with one for each group of heads.
@@ -45,30 +90,15 @@ fn grouped_product(b: &mut Builder, x: Value, shared: Value, shared_axes: &str) 
 }
 
 pub fn attention(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
-    let (queries, [batch, heads, length, features]) = by_heads(b, n, n.input(0)?, "q_num_heads")?;
+    let (queries, [batch, heads, length, _]) = by_heads(b, n, n.input(0)?, "q_num_heads")?;
     let (mut keys, key_shape) = by_heads(b, n, n.input(1)?, "kv_num_heads")?;
-    let (mut values, value_shape) = by_heads(b, n, n.input(2)?, "kv_num_heads")?;
-    let fits = (key_shape[0], key_shape[3]) == (batch, features)
-        && key_shape[..3] == value_shape[..3]
-        && key_shape[1] > 0
-        && heads.is_multiple_of(key_shape[1]);
-    ensure!(fits, "the keys {key_shape:?} and values {value_shape:?} do not fit the queries {}", b.ty(queries)?);
+    let (mut values, _) = by_heads(b, n, n.input(2)?, "kv_num_heads")?;
     if n.optional(4).is_some() || n.optional(5).is_some() {
         (keys, values) = (b.concat(&[n.input(4)?, keys], 2)?, b.concat(&[n.input(5)?, values], 2)?);
     }
     let (dtype, total) = (b.ty(queries)?.dtype, b.shape(keys)?[2]);
-    ensure!(dtype.is_float(), "it takes floats, not {dtype}");
-
-    let (wide_queries, wide_keys) = (b.widen(queries)?, b.widen(keys)?);
-    let products = grouped_product(b, wide_queries, wide_keys, "jk")?;
-    let scale = n.optional_float("scale")?.map_or(1.0 / (features as f64).sqrt(), f64::from);
-    let scores = scaled(b, products, scale)?;
-    let (mut capped, cap) = (scores, n.float("softcap", 0.0)?);
-    if cap > 0.0 {
-        let shrunk = b.with_number(BinaryOp::Div, scores, cap)?;
-        let bounded = b.unary(UnaryOp::Tanh, shrunk)?;
-        capped = scaled(b, bounded, cap)?;
-    }
+    let scores = scores(b, queries, keys, values, n.optional_float("scale")?.map(f64::from))?;
+    let capped = capped(b, n, scores)?;
     let shape = [batch, heads, length, total];
     let (bias, may_hide_all) = bias(b, n, shape, total - key_shape[2], b.ty(scores)?.dtype)?;
     let wide_bias = bias.map(|bias| b.broadcast(bias, &shape)).transpose()?;
@@ -84,11 +114,9 @@ pub fn attention(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
         let (hidden, zero) = (b.keep_axes(hidden, &last)?, b.scalar(working, 0.0)?);
         weights = b.select(hidden, zero, weights)?;
     }
-    let wide_values = b.cast(values, working)?;
-    let result = grouped_product(b, weights, wide_values, "kj")?;
     let (stages, mode) = ([scores, capped, biased, weights], n.int("qk_matmul_output_mode")?.unwrap_or(0));
     ensure!((0..4).contains(&mode), "the attribute `qk_matmul_output_mode` must be 0 to 3, not {mode}");
-    Ok(vec![like_input(b, n, result)?, keys, values, b.cast(stages[mode as usize], dtype)?])
+    Ok(vec![attended(b, n, weights, values)?, keys, values, b.cast(stages[mode as usize], dtype)?])
 }
 
 /// What is added to scores of `shape`, with −∞ for the keys that a query cannot see, and whether
@@ -139,22 +167,45 @@ fn bias(b: &mut Builder, n: &Node, shape: [usize; 4], past: usize, dtype: DType)
 }
 
 pub fn rotary_embedding(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let (x, [batch, heads, length, features]) = by_heads(b, n, n.input(0)?, "num_heads")?;
+    let (x, [.., features]) = by_heads(b, n, n.input(0)?, "num_heads")?;
     let turned = n.int("rotary_embedding_dim")?.filter(|&count| count != 0).unwrap_or(features as i64);
-    ensure!(
-        (0..=features as i64).contains(&turned) && turned % 2 == 0,
-        "cannot rotate {turned} of {features} features"
-    );
-    let (x, turned, pairs) = (b.widen(x)?, turned as usize, turned as usize / 2);
-    let [cos, sin] = [1, 2].map(|number| {
-        let table = n.input(number)?;
-        let rows = n.optional(3).map_or(Ok(table), |places| b.gather(table, places, 0))?;
+    let rotation = Rotation {
+        cos: n.input(1)?,
+        sin: n.input(2)?,
+        places: n.optional(3),
+        interleaved: n.flag("interleaved", false)?,
+    };
+    let columns = b.shape(rotation.cos)?.last().map_or(0, |&columns| columns as i64);
+    ensure!(2 * columns == turned, "the cache {} does not rotate {turned} features", b.ty(rotation.cos)?);
+    let rotated = rotate(b, x, &rotation)?;
+    like_input(b, n, rotated)
+}
+
+/// The angles of a rotary embedding.
+pub struct Rotation {
+    /// A table with a column for each pair of features that turns.
+    pub cos: Value,
+    pub sin: Value,
+    /// The row of each `[batch, position]`. Without it, the tables have those two axes.
+    pub places: Option<Value>,
+    /// Whether a pair's features are neighbours, and not half the turned features apart.
+    pub interleaved: bool,
+}
+
+/// `x`, which is split by heads, with its leading features turned in pairs. `f16` comes out as `f32`.
+pub fn rotate(b: &mut Builder, x: Value, rotation: &Rotation) -> Result<Value> {
+    let [batch, heads, length, features] = b.shape(x)?[..] else { bail!(Invalid, "{} has no heads", b.ty(x)?) };
+    let pairs = b.shape(rotation.cos)?.last().copied().unwrap_or(0);
+    ensure!(2 * pairs <= features, "the cache {} has too many columns for {features} features", b.ty(rotation.cos)?);
+    let (x, turned) = (b.widen(x)?, 2 * pairs);
+    let [cos, sin] = [rotation.cos, rotation.sin].map(|table| {
+        let rows = rotation.places.map_or(Ok(table), |places| b.gather(table, places, 0))?;
         ensure!(b.shape(rows)?.last() == Some(&pairs), "the cache {} must have {pairs} columns", b.ty(table)?);
-        let rows = b.widen(rows)?;
+        let rows = b.cast(rows, b.ty(x)?.dtype)?;
         let rows = b.broadcast(rows, &[batch, length, pairs])?;
         b.keep_axes(rows, &[1])
     });
-    let (cos, sin, interleaved) = (cos?, sin?, n.flag("interleaved", false)?);
+    let (cos, sin, interleaved) = (cos?, sin?, rotation.interleaved);
     let (second, step) = if interleaved { (1, 2) } else { (pairs, 1) };
     let (real, imaginary) = (b.slice(x, 3, 0, pairs, step)?, b.slice(x, 3, second, pairs, step)?);
     let terms = [b.mul(cos, real)?, b.mul(sin, imaginary)?, b.mul(sin, real)?, b.mul(cos, imaginary)?];
@@ -167,6 +218,5 @@ pub fn rotary_embedding(b: &mut Builder, n: &mut Node) -> Result<Value> {
         b.concat(&[real, imaginary], 3)?
     };
     let rest = b.slice(x, 3, turned, features - turned, 1)?;
-    let whole = b.concat(&[rotated, rest], 3)?;
-    like_input(b, n, whole)
+    b.concat(&[rotated, rest], 3)
 }

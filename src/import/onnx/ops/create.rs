@@ -22,42 +22,42 @@ pub fn from_start(b: &mut Builder, index: Value, extent: usize) -> Result<Value>
     b.add(index, shift)
 }
 
+/// A single integer as another one plus a constant, followed as far back as that holds.
+pub fn offset_from(b: &Builder, n: &mut Node, mut value: Value) -> (Value, i128) {
+    let mut offset = 0i128;
+    for _ in 0..MAX_OFFSET_STEPS {
+        let node = b.program().node(value);
+        let single = |arg: &Value| b.program().node(*arg).ty.elements() == 1;
+        let mut number = |at: usize| n.context.constant(b, node.args[at]).map(|tensor| tensor.at(0).to_int());
+        let step = match &node.kind {
+            _ if !node.args.iter().all(single) => None,
+            NodeKind::Op(Op::View(_)) => Some((0, 0)),
+            NodeKind::Op(Op::Cast(DType::I64)) => b.program().node(node.args[0]).ty.dtype.is_int().then_some((0, 0)),
+            NodeKind::Op(Op::Binary(BinaryOp::Add)) => number(1).map(|by| (0, by)).or_else(|| Some((1, number(0)?))),
+            NodeKind::Op(Op::Binary(BinaryOp::Sub)) => number(1).map(|by| (0, -by)),
+            _ => None,
+        };
+        let Some((operand, by)) = step else { break };
+        (value, offset) = (node.args[operand], offset + by);
+    }
+    (value, offset)
+}
+
 /// `to − from`, if they are single integers that differ by a constant, as `i` and `i + 1` do.
 pub fn distance(b: &Builder, n: &mut Node, from: Value, to: Value) -> Result<Option<i64>> {
-    let mut split = |mut value: Value| {
-        let mut offset = 0i128;
-        for _ in 0..MAX_OFFSET_STEPS {
-            let node = b.program().node(value);
-            let single = |arg: &Value| b.program().node(*arg).ty.elements() == 1;
-            let mut number = |at: usize| n.context.constant(b, node.args[at]).map(|tensor| tensor.at(0).to_int());
-            let step = match &node.kind {
-                _ if !node.args.iter().all(single) => None,
-                NodeKind::Op(Op::View(_)) => Some((0, 0)),
-                NodeKind::Op(Op::Cast(DType::I64)) => {
-                    b.program().node(node.args[0]).ty.dtype.is_int().then_some((0, 0))
-                }
-                NodeKind::Op(Op::Binary(BinaryOp::Add)) => {
-                    number(1).map(|by| (0, by)).or_else(|| Some((1, number(0)?)))
-                }
-                NodeKind::Op(Op::Binary(BinaryOp::Sub)) => number(1).map(|by| (0, -by)),
-                _ => None,
-            };
-            let Some((operand, by)) = step else { break };
-            (value, offset) = (node.args[operand], offset + by);
-        }
-        (value, offset)
-    };
     for ty in [b.ty(from)?, b.ty(to)?] {
         if !ty.dtype.is_int() || ty.elements() != 1 {
             return Ok(None);
         }
     }
-    let ((base, first), (other, last)) = (split(from), split(to));
+    let ((base, first), (other, last)) = (offset_from(b, n, from), offset_from(b, n, to));
     Ok(i64::try_from(last - first).ok().filter(|_| base == other))
 }
 
 pub fn constant(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let tensor = if let Some(value) = n.tensor(b, "value")? {
+        return Ok(value);
+    } else if let Some(value) = n.sparse_tensor(b, "sparse_value")? {
         return Ok(value);
     } else if let Some(int) = n.int("value_int")? {
         Tensor::from_i64(&[], &[int])
@@ -68,7 +68,7 @@ pub fn constant(b: &mut Builder, n: &mut Node) -> Result<Value> {
     } else if let Some(floats) = n.floats("value_floats")? {
         Tensor::from_f32(&[floats.len()], floats)
     } else {
-        bail!(Unsupported, "it has no dense numeric value; `sparse_value` and `value_string` are not supported");
+        bail!(Unsupported, "it has no numeric value, and strings are not supported");
     };
     b.weight(tensor?)
 }

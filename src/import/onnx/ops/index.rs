@@ -47,13 +47,13 @@ fn as_view(b: &mut Builder, x: Value, axis: usize, indices: &Tensor) -> Result<O
 }
 
 /// The input with this number, as `i64` indices.
-fn indices(b: &mut Builder, n: &mut Node, number: usize) -> Result<Value> {
+pub fn indices(b: &mut Builder, n: &mut Node, number: usize) -> Result<Value> {
     let indices = n.input(number)?;
     ensure!(b.ty(indices)?.dtype.is_int(), "indices must be integers, not {}", b.ty(indices)?);
     n.convert(b, indices, DType::I64)
 }
 
-fn gathered(b: &mut Builder, n: &mut Node, x: Value, indices: Value, axis: usize) -> Result<Value> {
+pub fn gathered(b: &mut Builder, n: &mut Node, x: Value, indices: Value, axis: usize) -> Result<Value> {
     let view = n.context.constant(b, indices).map(|known| as_view(b, x, axis, &known)).transpose()?;
     view.flatten().map_or_else(|| b.gather(x, indices, axis), Ok)
 }
@@ -204,23 +204,51 @@ pub fn tensor_scatter(b: &mut Builder, n: &mut Node) -> Result<Value> {
     ensure!(axis > 0, "the axis cannot be the batch axis");
     ensure!(shape.len() == whole.len() && (0..whole.len()).all(fits), "{shape:?} does not fit a cache of {whole:?}");
     let mut places = b.iota(shape[axis])?;
-    let mut shared = true;
     if n.optional(2).is_some() {
         let starts = indices(b, n, 2)?;
         ensure!(b.shape(starts)? == whole[..1], "it takes one write index for each of {} samples", whole[0]);
-        shared = whole[0] == 1;
-        let starts = if shared { starts } else { b.keep_axes(starts, &Vec::from_iter(1..=axis))? };
+        let starts = b.keep_axes(starts, &[1])?;
         places = b.add(starts, places)?;
     }
     if n.choice("mode", &[("linear", false), ("circular", true)])? {
         let length = b.scalar(DType::I64, whole[axis] as f64)?;
         places = floored_remainder(b, places, length)?;
     }
-    if shared {
+    write_cache(b, cache, places, values, axis)
+}
+
+/// `cache` with `values` written along `axis` at `places`, which are `[position]` or `[batch, position]`.
+pub fn write_cache(b: &mut Builder, cache: Value, places: Value, values: Value, axis: usize) -> Result<Value> {
+    let (whole, shape) = (b.shape(cache)?, b.shape(values)?);
+    ensure!(shape.len() == whole.len(), "{shape:?} does not fit a cache of {whole:?}");
+    if b.ty(places)?.elements() == shape[axis] {
+        let places = b.reshape(places, &shape[axis..=axis])?;
         return b.update(cache, places, values, axis, None);
     }
+    let places = b.keep_axes(places, &Vec::from_iter(1..axis))?;
     let coordinates = Vec::from_iter((0..=axis).map(|other| (other == axis).then_some(places)));
     let (rows, indices) = linear(b, cache, &coordinates, &shape[..=axis])?;
     let updated = b.update(rows, indices, values, 0, None)?;
     b.reshape(updated, &whole)
+}
+
+/// The element of `x` at each of `indices` along `axis`, and at the index's own position on the others.
+pub fn pick(b: &mut Builder, x: Value, indices: Value, axis: usize) -> Result<Value> {
+    let shape = b.shape(indices)?;
+    let coordinates = Vec::from_iter((0..shape.len()).map(|other| (other == axis).then_some(indices)));
+    let (rows, indices) = linear(b, x, &coordinates, &shape)?;
+    b.gather(rows, indices, 0)
+}
+
+pub fn reverse_sequence(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let (x, axes) = (n.input(0)?, [n.int("batch_axis")?.unwrap_or(1), n.int("time_axis")?.unwrap_or(0)]);
+    let shape = b.shape(x)?;
+    ensure!(shape.len() >= 2 && matches!(axes, [0, 1] | [1, 0]), "its batch and time axes must be the first two");
+    let (batch, time) = (axes[0] as usize, axes[1] as usize);
+    let lengths = n.shaped(b, 1, DType::I64, &shape[batch..=batch])?.map_or_else(|| n.input(1), Ok)?;
+    let (lengths, times) = (b.keep_axes(lengths, &[time])?, positions(b, &shape[..2], time)?);
+    let (inside, last) = (b.binary(BinaryOp::Lt, times, lengths)?, b.with_number(BinaryOp::Sub, lengths, 1.0)?);
+    let mirrored = b.sub(last, times)?;
+    let sources = b.select(inside, mirrored, times)?;
+    pick(b, x, sources, time)
 }

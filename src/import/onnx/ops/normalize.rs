@@ -51,7 +51,7 @@ fn stash_type(n: &Node) -> Result<DType> {
 }
 
 /// `x × scale + bias`, where neither may widen `x`.
-fn affine(b: &mut Builder, x: Value, scale: Value, bias: Option<Value>) -> Result<Value> {
+pub fn affine(b: &mut Builder, x: Value, scale: Value, bias: Option<Value>) -> Result<Value> {
     let ty = b.ty(x)?.clone();
     let fit = |b: &mut Builder, value| b.cast(value, ty.dtype).and_then(|value| b.broadcast(value, &ty.shape));
     let scale = fit(b, scale)?;
@@ -73,32 +73,47 @@ fn per_channel(b: &mut Builder, n: &Node, number: usize, x: Value) -> Result<Val
     b.reshape(value, &shape)
 }
 
+/// A layer normalization before its scale and bias, with its statistics.
+pub struct Normalized {
+    pub value: Value,
+    pub mean: Value,
+    /// The reciprocal of the deviation.
+    pub inverse: Value,
+}
+
+/// `x` over its root mean square along `axes`, with its mean taken off first if it is to be `centred`.
+pub fn normalized(b: &mut Builder, mut x: Value, axes: &[usize], epsilon: f64, centred: bool) -> Result<Normalized> {
+    let mean = b.kept_mean(x, axes)?;
+    if centred {
+        x = b.sub(x, mean)?;
+    }
+    let deviation = b.root_mean_square(x, axes, epsilon)?;
+    Ok(Normalized { value: b.div(x, deviation)?, mean, inverse: reciprocal(b, deviation)? })
+}
+
 pub fn layer(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     let stash = stash_type(n)?;
     let (ty, x) = working(b, n, 1, Some(stash))?;
     let axes = Vec::from_iter(n.axis(-1, ty.rank())?..ty.rank());
-    let mean = b.kept_mean(x, &axes)?;
-    let centred = b.sub(x, mean)?;
-    let deviation = b.root_mean_square(centred, &axes, n.float("epsilon", EPSILON)?)?;
-    let normal = b.div(centred, deviation)?;
-    let result = affine(b, normal, n.input(1)?, n.optional(2))?;
-    let inverse = reciprocal(b, deviation)?;
-    Ok(vec![b.cast(result, ty.dtype)?, b.cast(mean, stash)?, b.cast(inverse, stash)?])
+    let normal = normalized(b, x, &axes, n.float("epsilon", EPSILON)?, true)?;
+    let result = affine(b, normal.value, n.input(1)?, n.optional(2))?;
+    Ok(vec![b.cast(result, ty.dtype)?, b.cast(normal.mean, stash)?, b.cast(normal.inverse, stash)?])
 }
 
-pub fn rms(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let ((ty, x), scale) = (working(b, n, 1, Some(stash_type(n)?))?, n.input(1)?);
+/// `RMSNormalization`, and ONNX Runtime's `SimplifiedLayerNormalization`, which has the second output.
+pub fn rms(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
+    let stash = stash_type(n)?;
+    let ((ty, x), scale) = (working(b, n, 1, Some(stash))?, n.input(1)?);
     let axes = Vec::from_iter(n.axis(-1, ty.rank())?..ty.rank());
-    let normal = b.rms_norm(x, &axes, n.float("epsilon", EPSILON)?)?;
-    let result = affine(b, normal, scale, None)?;
-    b.cast(result, b.ty(scale)?.dtype)
+    let normal = normalized(b, x, &axes, n.float("epsilon", EPSILON)?, false)?;
+    let result = affine(b, normal.value, scale, None)?;
+    Ok(vec![b.cast(result, b.ty(scale)?.dtype)?, b.cast(normal.inverse, stash)?])
 }
 
-pub fn batch(b: &mut Builder, n: &mut Node) -> Result<Value> {
+pub fn batch(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     n.since(7)?;
-    if n.flag("training_mode", false)? {
-        bail!(Unsupported, "`training_mode` is not supported; export the model for inference");
-    }
+    // Before opset 14, naming the statistics as outputs was what asked for training.
+    let training = if n.opset < 14 { n.has_further_outputs() } else { n.flag("training_mode", false)? };
     // Momentum acts in training alone, and `spatial` shows in the shape of the statistics.
     n.allow(if n.opset < 9 { &["momentum", "spatial"] } else { &["momentum"] });
     let (ty, mut x) = working(b, n, 1, None)?;
@@ -106,14 +121,28 @@ pub fn batch(b: &mut Builder, n: &mut Node) -> Result<Value> {
         x = b.keep_axes(x, &[1])?;
     }
     let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|number| per_channel(b, n, number, x));
-    let safe = b.with_number(Add, variance?, n.float("epsilon", EPSILON)?)?;
+    let (mut statistics, mut running) = ([mean?, variance?], Vec::new());
+    if training {
+        let axes = Vec::from_iter((0..1).chain(1 + b.ty(n.input(3)?)?.rank()..b.ty(x)?.rank()));
+        let mean = b.kept_mean(x, &axes)?;
+        let centred = b.sub(x, mean)?;
+        let squares = b.mul(centred, centred)?;
+        let (own, momentum) = ([mean, b.kept_mean(squares, &axes)?], n.float("momentum", 0.9)?);
+        for (number, (before, now)) in statistics.into_iter().zip(own).enumerate() {
+            let (before, now) = (scaled(b, before, momentum)?, scaled(b, now, 1.0 - momentum)?);
+            let (sum, like) = (b.add(before, now)?, b.ty(n.input(3 + number)?)?.clone());
+            running.push(b.reshape(sum, &like.shape).and_then(|sum| b.cast(sum, like.dtype))?);
+        }
+        statistics = own;
+    }
+    let safe = b.with_number(Add, statistics[1], n.float("epsilon", EPSILON)?)?;
     let deviation = b.unary(UnaryOp::Sqrt, safe)?;
     let gain = b.div(scale?, deviation)?;
     let gain = n.context.constant(b, gain).map_or(Ok(gain), |gain| b.weight(gain))?;
-    let centred = b.sub(x, mean?)?;
+    let centred = b.sub(x, statistics[0])?;
     let result = affine(b, centred, gain, Some(bias?))?;
     let result = b.cast(result, ty.dtype)?;
-    b.reshape(result, &ty.shape)
+    Ok([vec![b.reshape(result, &ty.shape)?], running].concat())
 }
 
 /// `x` scaled and shifted by the second and third inputs, channel by channel.

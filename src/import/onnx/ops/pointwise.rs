@@ -1,10 +1,10 @@
-//! Pointwise operators that take more than one primitive: activations, casts, powers and remainders.
+//! Pointwise operators that take more than one primitive: casts, powers, remainders and the like.
 
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::onnx::node::Node;
 use crate::ir::BinaryOp::{self, Add, And, Div, Eq, Lt, Max, Min, Mul, Or, Pow, Rem, Sub, Xor};
-use crate::ir::{Builder, DType, UnaryOp, Value};
+use crate::ir::{Builder, DType, Scalar, UnaryOp, Value};
 
 /// `compute` of `x` as a float wide enough for it, in the element type of `x`.
 pub fn as_float(
@@ -70,8 +70,18 @@ pub fn pow(b: &mut Builder, n: &mut Node) -> Result<Value> {
         (false, true) => DType::F64,
         (false, false) => DType::I64,
     };
-    let (base, exponent) = (n.convert(b, base, common)?, n.convert(b, exponent, common)?);
-    let power = b.binary(Pow, base, exponent)?;
+    let (wide_base, wide_exponent) = (n.convert(b, base, common)?, n.convert(b, exponent, common)?);
+    let mut power = b.binary(Pow, wide_base, wide_exponent)?;
+    let survives = |exponent: Scalar| exponent.cast(common).to_int() == exponent.to_int();
+    let may_round = common.is_float() && other.is_int() && other.size() >= common.size();
+    if may_round && !n.context.constant(b, exponent).is_some_and(|known| known.scalars().all(survives)) {
+        // A large odd exponent rounds to an even float, which loses the sign.
+        let parity = b.with_number(And, exponent, 1.0)?;
+        let (odd, negative) = (b.cast(parity, DType::Bool)?, is_negative(b, wide_base)?);
+        let (flips, size) = (b.binary(And, odd, negative)?, b.unary(UnaryOp::Abs, power)?);
+        let flipped = b.unary(UnaryOp::Neg, size)?;
+        power = b.select(flips, flipped, power)?;
+    }
     b.cast(power, own)
 }
 
@@ -122,81 +132,6 @@ pub fn is_inf(b: &mut Builder, n: &mut Node) -> Result<Value> {
     }
 }
 
-pub fn dropout(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
-    n.since(7)?;
-    let x = n.input(0)?;
-    n.allow(if n.opset < 12 { &["ratio"] } else { &["seed"] });
-    if n.opset >= 12 {
-        let ratio = n.optional(1);
-        let mut nonzero = |n: &mut Node, number| n.decided(b, number).map(|t| t.scalars().any(|x| x.to_f64() != 0.0));
-        if n.optional(2).is_some() && nonzero(n, 2)? && (ratio.is_none() || nonzero(n, 1)?) {
-            bail!(Unsupported, "`training_mode` is not supported; export the model for inference");
-        }
-    }
-    let ty = b.ty(x)?.clone();
-    let kept = b.scalar(if n.opset < 10 { ty.dtype } else { DType::Bool }, 1.0)?;
-    Ok(vec![x, b.broadcast(kept, &ty.shape)?])
-}
-
-/// `x` where it is not negative, and `otherwise` where it is.
-fn rectified(b: &mut Builder, x: Value, otherwise: Value) -> Result<Value> {
-    let negative = b.with_number(Lt, x, 0.0)?;
-    b.select(negative, otherwise, x)
-}
-
-/// `alpha × (exp(x) − 1)`.
-fn saturating(b: &mut Builder, x: Value, alpha: f64) -> Result<Value> {
-    let power = b.unary(UnaryOp::Exp, x)?;
-    let less_one = b.with_number(Sub, power, 1.0)?;
-    scaled(b, less_one, alpha)
-}
-
-pub fn leaky_relu(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let x = n.input(0)?;
-    let leak = b.with_number(Mul, x, n.float("alpha", 0.01)?)?;
-    rectified(b, x, leak)
-}
-
-pub fn prelu(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    n.since(7)?;
-    let x = n.input(0)?;
-    let slope = b.broadcast(n.input(1)?, &b.shape(x)?)?;
-    let leak = b.mul(x, slope)?;
-    rectified(b, x, leak)
-}
-
-pub fn elu(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.widened(n.input(0)?, |b, x| {
-        let tail = saturating(b, x, n.float("alpha", 1.0)?)?;
-        rectified(b, x, tail)
-    })
-}
-
-pub fn selu(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.widened(n.input(0)?, |b, x| {
-        let tail = saturating(b, x, n.float("alpha", 1.673_263_2)?)?;
-        let whole = rectified(b, x, tail)?;
-        scaled(b, whole, n.float("gamma", 1.050_701)?)
-    })
-}
-
-pub fn celu(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let alpha = n.float("alpha", 1.0)?;
-    b.widened(n.input(0)?, |b, x| {
-        let stretched = b.with_number(Div, x, alpha)?;
-        let tail = saturating(b, stretched, alpha)?;
-        rectified(b, x, tail)
-    })
-}
-
-pub fn thresholded_relu(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.widened(n.input(0)?, |b, x| {
-        let (threshold, zero) = (b.number_like(x, n.float("alpha", 1.0)?)?, b.number_like(x, 0.0)?);
-        let above = b.gt(x, threshold)?;
-        b.select(above, x, zero)
-    })
-}
-
 pub fn shrink(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let (bias, width) = (n.float("bias", 0.0)?, n.float("lambd", 0.5)?);
     as_float(b, n.input(0)?, |b, x| {
@@ -208,54 +143,27 @@ pub fn shrink(b: &mut Builder, n: &mut Node) -> Result<Value> {
     })
 }
 
-/// `alpha × x + beta`, held to 0 to 1.
-fn ramp(b: &mut Builder, x: Value, alpha: f64, beta: f64) -> Result<Value> {
-    [(Mul, alpha), (Add, beta), (Min, 1.0), (Max, 0.0)].into_iter().try_fold(x, |x, (op, by)| b.with_number(op, x, by))
+/// `exp(x) − 1`. Near 0, where that would cancel, it is `2t / (1 − t)` with `t = tanh(x / 2)`.
+pub fn exp_minus_one(b: &mut Builder, x: Value) -> Result<Value> {
+    let (power, half) = (b.unary(UnaryOp::Exp, x)?, b.with_number(Mul, x, 0.5)?);
+    let (far, tangent) = (b.with_number(Sub, power, 1.0)?, b.unary(UnaryOp::Tanh, half)?);
+    let (twice, rest) = (b.with_number(Mul, tangent, 2.0)?, complement(b, tangent)?);
+    let (near, size) = (b.div(twice, rest)?, b.unary(UnaryOp::Abs, x)?);
+    // Halving the smallest floats would round them, and there the function is `x` itself.
+    let (tiny, small) = (b.with_number(Lt, size, f64::EPSILON)?, b.with_number(Lt, size, 1.0)?);
+    let near = b.select(tiny, x, near)?;
+    b.select(small, near, far)
 }
 
-pub fn hard_sigmoid(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.widened(n.input(0)?, |b, x| ramp(b, x, n.float("alpha", 0.2)?, n.float("beta", 0.5)?))
+/// `1 − x`.
+pub fn complement(b: &mut Builder, x: Value) -> Result<Value> {
+    let one = b.number_like(x, 1.0)?;
+    b.sub(one, x)
 }
 
-pub fn hard_swish(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.widened(n.input(0)?, |b, x| {
-        let gate = ramp(b, x, 1.0 / 6.0, 0.5)?;
-        b.mul(x, gate)
-    })
-}
-
-pub fn swish(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.widened(n.input(0)?, |b, x| {
-        let steep = scaled(b, x, n.float("alpha", 1.0)?)?;
-        let gate = b.sigmoid(steep)?;
-        b.mul(x, gate)
-    })
-}
-
-pub fn gelu(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let x = n.input(0)?;
-    if n.choice("approximate", &[("none", false), ("tanh", true)])? { b.gelu_tanh(x) } else { b.gelu(x) }
-}
-
-/// `max(x, 0) + log(1 + exp(−|x|))`, which cannot overflow.
-pub fn softplus(b: &mut Builder, x: Value) -> Result<Value> {
-    let steps = [UnaryOp::Abs, UnaryOp::Neg, UnaryOp::Exp, UnaryOp::Log1p];
-    let (bend, line) = (steps.into_iter().try_fold(x, |x, op| b.unary(op, x))?, b.relu(x)?);
-    b.add(line, bend)
-}
-
-pub fn mish(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.widened(n.input(0)?, |b, x| {
-        let soft = softplus(b, x)?;
-        let gate = b.unary(UnaryOp::Tanh, soft)?;
-        b.mul(x, gate)
-    })
-}
-
-pub fn softsign(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.widened(n.input(0)?, |b, x| {
-        let size = b.unary(UnaryOp::Abs, x)?;
-        let divisor = b.with_number(Add, size, 1.0)?;
-        b.div(x, divisor)
-    })
+/// Whether the float `x` is below 0, or is −0.
+pub fn is_negative(b: &mut Builder, x: Value) -> Result<Value> {
+    let inverse = reciprocal(b, x)?;
+    let (own, other) = (b.with_number(Lt, x, 0.0)?, b.with_number(Lt, inverse, 0.0)?);
+    b.binary(Or, own, other)
 }

@@ -1,4 +1,4 @@
-//! Reductions, positions of extremes, and running sums.
+//! Reductions, positions of extremes, and running folds.
 
 use super::pointwise::as_float;
 use crate::Result;
@@ -85,22 +85,43 @@ pub fn position(
     if n.flag("keepdims", true)? { b.keep_axes(found, &[axis]) } else { Ok(found) }
 }
 
-pub fn cumulative_sum(b: &mut Builder, n: &mut Node) -> Result<Value> {
+pub fn cumulative(b: &mut Builder, n: &mut Node, op: ReduceOp) -> Result<Value> {
     let x = n.input(0)?;
     let ty = b.ty(x)?.clone();
     let [axis] = n.decided_ints(b, 1)?[..] else { bail!(Invalid, "it takes exactly one axis") };
-    ensure!(ty.rank() > 0, "it cannot sum along a tensor of rank 0");
+    ensure!(ty.rank() > 0, "it cannot run along a tensor of rank 0");
     let axis = node::axis(axis, ty.rank())?;
     let (extent, reverse) = (ty.shape[axis], n.flag("reverse", false)?);
-    let turn =
-        |b: &mut Builder, x| if reverse { b.slice(x, axis, extent.saturating_sub(1), extent, -1) } else { Ok(x) };
+    let turn = |b: &mut Builder, x| if reverse { b.reverse(x, axis) } else { Ok(x) };
     let turned = turn(b, x)?;
-    let mut sums = b.scan(ReduceOp::Sum, turned, axis)?;
+    let mut sums = b.scan(op, turned, axis)?;
     if n.flag("exclusive", false)? && extent > 0 {
         let mut edges = vec![(0, 0); ty.rank()];
         edges[axis].0 = 1;
         let earlier = b.slice(sums, axis, 0, extent - 1, 1)?;
-        sums = b.pad(earlier, &edges, Scalar::from_int(ty.dtype, 0))?;
+        sums = b.pad(earlier, &edges, op.identity(ty.dtype))?;
     }
     turn(b, sums)
+}
+
+/// Each round joins every prefix with the one that ends where it starts, so prefixes double in length.
+/// No single shift could keep them all from overflowing or vanishing.
+pub fn cumulative_log_sum_exp(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let ty = b.ty(n.input(0)?)?.clone();
+    let axis = n.axis(0, ty.rank())?;
+    b.widened(n.input(0)?, |b, mut x| {
+        let (extent, mut edges, mut reach) = (ty.shape[axis], vec![(0, 0); ty.rank()], 1);
+        while reach < extent {
+            edges[axis].0 = reach;
+            let earlier = b.slice(x, axis, 0, extent - reach, 1)?;
+            let earlier = b.pad(earlier, &edges, Scalar::lowest(b.ty(x)?.dtype))?;
+            let (high, low) = (b.binary(BinaryOp::Max, x, earlier)?, b.binary(BinaryOp::Min, x, earlier)?);
+            // Equal infinities have no difference.
+            let (differ, gap) = (b.gt(high, low)?, b.sub(low, high)?);
+            let power = b.select_or(differ, gap, 0.0).and_then(|gap| b.unary(UnaryOp::Exp, gap))?;
+            x = b.unary(UnaryOp::Log1p, power).and_then(|rise| b.add(high, rise))?;
+            reach *= 2;
+        }
+        Ok(x)
+    })
 }

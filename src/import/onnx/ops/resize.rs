@@ -94,7 +94,7 @@ pub fn resize(b: &mut Builder, n: &mut Node) -> Result<Value> {
     }
     let x = n.input(0)?;
     let whole = b.shape(x)?;
-    let axes = n.ints("axes")?.map_or(Ok((0..whole.len()).collect()), |given| node::axes(given, whole.len()))?;
+    let axes = n.listed("axes")?.map_or(Ok((0..whole.len()).collect()), |given| node::axes(given, whole.len()))?;
     let extents: Vec<usize> = axes.iter().map(|&axis| whole[axis]).collect();
     let present = |b: &Builder, n: &Node, at| n.optional(at).is_some_and(|x| b.ty(x).is_ok_and(|ty| ty.elements() > 0));
     let policies = [("stretch", None), ("not_larger", Some(false)), ("not_smaller", Some(true))];

@@ -50,8 +50,8 @@ pub fn squeeze(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let x = n.input(0)?;
     let shape = b.shape(x)?;
     let axes = match n.moved_ints(b, "axes", 1, 13)? {
-        Some(given) => node::axes(&given, shape.len())?,
-        None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+        Some(given) if !given.is_empty() || n.opset >= 13 => node::axes(&given, shape.len())?,
+        _ => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
     };
     ensure!(axes.iter().all(|&axis| shape[axis] == 1), "the axes {axes:?} of {shape:?} are not all of extent 1");
     b.reshape(x, &Vec::from_iter((0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis])))
@@ -68,7 +68,7 @@ pub fn unsqueeze(b: &mut Builder, n: &mut Node) -> Result<Value> {
 pub fn transpose(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let x = n.input(0)?;
     let rank = b.ty(x)?.rank();
-    let order = n.ints("perm")?.map_or(Ok((0..rank).rev().collect()), |given| node::axes(given, rank))?;
+    let order = n.listed("perm")?.map_or(Ok((0..rank).rev().collect()), |given| node::axes(given, rank))?;
     b.transpose(x, &order)
 }
 

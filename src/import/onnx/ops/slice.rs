@@ -1,4 +1,4 @@
-//! Operators that cut or extend axes: `Slice`, `Split` and `Pad`.
+//! Operators that cut or extend axes: `Slice`, `Split`, `Pad` and `CenterCropPad`.
 
 use super::create::distance;
 use super::index::take;
@@ -16,8 +16,10 @@ pub fn slice(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let (Some(starts), Some(ends)) = (n.moved_ints(b, "starts", 1, 10)?, n.moved_ints(b, "ends", 2, 10)?) else {
         bail!(Invalid, "it needs starts and ends");
     };
-    let axes = n.moved_ints(b, "axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = if n.opset < 10 { None } else { n.optional_ints(b, 4)? }.unwrap_or_else(|| vec![1; starts.len()]);
+    let axes = n.moved_ints(b, "axes", 3, 10)?.filter(|given| !given.is_empty());
+    let axes = axes.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = if n.opset < 10 { None } else { n.optional_ints(b, 4)? };
+    let steps = steps.filter(|given| !given.is_empty()).unwrap_or_else(|| vec![1; starts.len()]);
     ensure!([&ends, &axes, &steps].iter().all(|list| list.len() == starts.len()), "its lists differ in length");
     for (at, axis) in node::axes(&axes, shape.len())?.into_iter().enumerate() {
         let (extent, step) = (shape[axis] as i64, steps[at]);
@@ -75,14 +77,34 @@ pub fn split(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
             (0..parts).map(|part| most.min(extent.saturating_sub(part * most))).collect()
         }
     };
-    let total = lengths.iter().copied().fold(0, usize::saturating_add);
-    ensure!((total, lengths.len()) == (extent, parts), "{lengths:?} is no split of {extent} into {parts} parts");
-    let mut end = 0;
-    let part = |length| {
-        end += length;
-        b.slice(x, axis, end - length, length, 1)
-    };
-    lengths.into_iter().map(part).collect()
+    ensure!(lengths.len() == parts, "{lengths:?} is no split of {extent} into {parts} parts");
+    cut(b, x, axis, &lengths)
+}
+
+/// `x` in parts of these `lengths` along `axis`.
+pub fn cut(b: &mut Builder, x: Value, axis: usize, lengths: &[usize]) -> Result<Vec<Value>> {
+    let (extent, total) = (b.ty(x)?.shape[axis], lengths.iter().copied().fold(0, usize::saturating_add));
+    ensure!(total == extent, "{lengths:?} is no split of {extent}");
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for &length in lengths {
+        parts.push(b.slice(x, axis, start, length, 1)?);
+        start += length;
+    }
+    Ok(parts)
+}
+
+pub fn center_crop_pad(b: &mut Builder, n: &mut Node) -> Result<Value> {
+    let (x, wanted) = (n.input(0)?, n.decided_ints(b, 1)?);
+    let ty = b.ty(x)?.clone();
+    let axes = n.listed("axes")?.map_or(Ok((0..ty.rank()).collect()), |given| node::axes(given, ty.rank()))?;
+    ensure!(wanted.len() == axes.len(), "there are {} extents for {} axes", wanted.len(), axes.len());
+    node::sizes(&wanted, "an extent")?;
+    let mut edges = vec![(0, 0); ty.rank()];
+    for (axis, extent) in axes.into_iter().zip(wanted) {
+        let change = extent - ty.shape[axis] as i64;
+        edges[axis] = (change / 2, change - change / 2);
+    }
+    reframe(b, x, &edges, Scalar::from_int(ty.dtype, 0))
 }
 
 /// `x` with, on each axis, this many elements of `fill` added before and after, or cut if negative.

@@ -7,7 +7,7 @@ use crate::import::onnx::node::{self, Node};
 use crate::ir::{BinaryOp, Builder, DType, ReduceOp, Scalar, Sweep, TensorType, UnaryOp, Value, Window, row_major};
 
 #[derive(Clone, Copy, PartialEq)]
-enum AutoPad {
+pub enum AutoPad {
     Explicit,
     Valid,
     /// The odd element of padding goes after.
@@ -18,7 +18,7 @@ enum AutoPad {
 
 /// An attribute with a number for each spatial axis.
 fn per_axis(n: &Node, name: &str, count: usize, default: usize) -> Result<Vec<usize>> {
-    let Some(given) = n.ints(name)?.filter(|given| !given.is_empty()) else { return Ok(vec![default; count]) };
+    let Some(given) = n.listed(name)? else { return Ok(vec![default; count]) };
     ensure!(given.len() == count, "the attribute `{name}` must have {count} numbers, not {}", given.len());
     let sizes = node::sizes(given, &format!("the attribute `{name}`"))?;
     sizes.iter().try_for_each(|&size| TensorType::new(DType::Bool, [size]).map(drop))?;
@@ -27,7 +27,7 @@ fn per_axis(n: &Node, name: &str, count: usize, default: usize) -> Result<Vec<us
 }
 
 /// The window as the attributes state it, with a full list of each kind.
-fn stated(n: &Node, rank: usize) -> Result<(Window, AutoPad)> {
+pub fn stated(n: &Node, rank: usize) -> Result<(Window, AutoPad)> {
     let pads = per_axis(n, "pads", 2 * rank, 0)?;
     let modes = [
         ("NOTSET", AutoPad::Explicit),
@@ -48,7 +48,7 @@ fn stated(n: &Node, rank: usize) -> Result<(Window, AutoPad)> {
 }
 
 /// The window over `x`, with automatic padding worked out.
-fn window(b: &Builder, n: &Node, x: Value, kernel: &[usize], ceil_mode: bool) -> Result<Window> {
+pub fn window(b: &Builder, n: &Node, x: Value, kernel: &[usize], ceil_mode: bool) -> Result<Window> {
     let ((mut window, auto), shape) = (stated(n, kernel.len())?, b.shape(x)?);
     window.ceil_mode = ceil_mode && auto == AutoPad::Explicit;
     if matches!(auto, AutoPad::Upper | AutoPad::Lower) {
@@ -64,11 +64,11 @@ fn window(b: &Builder, n: &Node, x: Value, kernel: &[usize], ceil_mode: bool) ->
 }
 
 /// The extents of a convolution's filters.
-fn filter_kernel(b: &Builder, n: &Node) -> Result<Vec<usize>> {
+pub fn filter_kernel(b: &Builder, n: &Node) -> Result<Vec<usize>> {
     let filters = b.ty(n.input(1)?)?;
     ensure!(filters.rank() > 2, "the filters {filters} have no spatial axis");
     let kernel = &filters.shape[2..];
-    if let Some(given) = n.ints("kernel_shape")? {
+    if let Some(given) = n.listed("kernel_shape")? {
         ensure!(
             node::sizes(given, "an extent")? == kernel,
             "`kernel_shape` is {given:?}, but the filters are {filters}"
@@ -77,7 +77,7 @@ fn filter_kernel(b: &Builder, n: &Node) -> Result<Vec<usize>> {
     Ok(kernel.to_vec())
 }
 
-fn pool_kernel(n: &Node) -> Result<Vec<usize>> {
+pub fn pool_kernel(n: &Node) -> Result<Vec<usize>> {
     let Some(given) = n.ints("kernel_shape")? else { bail!(Invalid, "the attribute `kernel_shape` is missing") };
     per_axis(n, "kernel_shape", given.len(), 1)
 }
@@ -146,7 +146,7 @@ pub fn conv_transpose(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let full = spread(b, n, x, filters, &window)?;
 
     let extra = per_axis(n, "output_padding", rank, 0)?;
-    let wanted = n.ints("output_shape")?.filter(|given| !given.is_empty());
+    let wanted = n.listed("output_shape")?;
     let wanted = wanted.map(|given| if given.len() == rank + 2 { &given[2..] } else { given });
     ensure!(wanted.is_none_or(|wanted| wanted.len() == rank), "`output_shape` must have {rank} extents");
     let mut edges = vec![(0, 0); 2];
