@@ -129,7 +129,7 @@ pub struct OptimizerArgs {
     // Only `cost compare` lets it be repeated.
     #[arg(long, value_name = "NAME|FILE", action = clap::ArgAction::Set)]
     pub cost: Vec<String>,
-    /// The threads to run on [default: all], and to plan for [default: 2; for a native run, those it runs on]
+    /// The threads to run on [default: all], and to plan for [default: 2; for native code on this machine, all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
     /// The width of a vector register [default: this machine's]

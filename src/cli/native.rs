@@ -24,17 +24,15 @@ fn repeat<T>(
     runs: u32,
     measure: impl Fn(Call<'_>) -> Result<T>,
 ) -> Result<Vec<T>> {
-    let mut copies = Vec::from_iter(session.inputs().iter().map(|port| port.donated.then(Vec::new)));
+    // A tensor that lies inside its file's bytes may be misaligned, and each call would copy it.
+    let mut copies = Vec::from_iter(inputs.iter().map(|input| input.bytes().to_vec()));
     let once = |_| {
         let mut call = session.call();
         for ((port, input), copy) in session.inputs().iter().zip(inputs).zip(&mut copies) {
-            match copy {
-                Some(copy) => {
-                    input.bytes().clone_into(copy);
-                    call.donate(&port.name, input.ty().clone(), copy)?;
-                }
-                None => call.input(&port.name, input.ty().clone(), input.bytes())?,
+            if port.donated {
+                copy.copy_from_slice(input.bytes());
             }
+            call.donate(&port.name, input.ty().clone(), copy)?;
         }
         measure(call)
     };

@@ -41,7 +41,7 @@ const EXPORTED: &str = "#define EGGJA_ENTRY __attribute__((visibility(\"default\
 
 /// The threads that this process can run at once, under its affinity and its processor quota.
 pub(crate) fn available_threads() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
+    std::thread::available_parallelism().map_or(1, usize::from).min(tables::MAX_WORKERS)
 }
 
 /// The file that every session's library has, and that is so compiled only once.

@@ -11,7 +11,7 @@ use crate::{Error, Result};
 /// Each of the driver's arrays starts on a pair of cache lines, so that workers share none.
 const APART: usize = 128;
 /// The most threads that share a launch, whatever a saved plan says. Their chunks fit the runtime's counters.
-const MAX_WORKERS: usize = 1024;
+pub(super) const MAX_WORKERS: usize = 1024;
 /// The most that a pointer or a count takes.
 const WORD: usize = 8;
 

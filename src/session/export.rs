@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{bail, ensure};
 use crate::ir::Program;
-use crate::native::{Compiler, Emitted, library};
+use crate::native::{Compiler, Emitted, available_threads, library};
 use crate::report::Report;
 use crate::run::process::ScratchFolder;
 use crate::run::{OutputFolder, cache};
@@ -68,7 +68,8 @@ impl LibraryOptions {
 /// Optimizes `program` for the native engine, and writes `NAME.h`, `NAME.c`, `NAME.weights` and `libNAME.so` in
 /// `folder`. If that fails, earlier files of those names stay whole.
 ///
-/// Unless `options` give a vector width, it is that of the library's processor.
+/// Unless `options` give a vector width, it is that of the library's processor. Unless they give the threads, a
+/// library for this processor is planned for all that are available.
 pub fn write_c_library(
     program: &Program,
     options: &Options,
@@ -81,6 +82,9 @@ pub fn write_c_library(
     let mut options = options.clone();
     options.emitter = Emitter::Native;
     options.vector_bytes = options.vector_bytes.or(Some(compiler.vector_bytes()));
+    if library.processor == "native" {
+        options.threads = options.threads.or(Some(available_threads()));
+    }
     let optimized = crate::optimize(program, &options)?;
 
     let emitted = Emitted::new(optimized.plan(), optimized.weights())?;

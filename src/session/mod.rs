@@ -234,7 +234,15 @@ impl Session {
             Some(build) if is_static && build.interface().inputs.iter().all(|slot| slot.fixed.is_none()) => {
                 return Ok(Self::of_build(build, &planning));
             }
-            Some(build) => drop(session.keep(build)),
+            Some(build) => {
+                // Text declares no output's type, and shapes do not change an element type.
+                if session.inputs.iter().all(|port| port.dtype.is_some()) {
+                    for (port, slot) in session.outputs.iter_mut().zip(&build.interface().outputs) {
+                        port.dtype = Some(slot.ty.dtype);
+                    }
+                }
+                session.keep(build);
+            }
             None => {}
         }
         model.anchor();

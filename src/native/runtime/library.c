@@ -22,14 +22,16 @@ struct @NAME@_session {
     _Atomic(struct eggja_workspace *) workspaces;
 };
 
-static _Thread_local char eggja_message[1024];
+static _Thread_local char eggja_formatted[1024];
+static _Thread_local const char *eggja_message; /* NULL unless the last call failed */
 
 /* Sets the calling thread's error, and gives what a failed run returns. */
 __attribute__((format(printf, 1, 2))) static int eggja_fail(const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(eggja_message, sizeof eggja_message, format, arguments);
+    vsnprintf(eggja_formatted, sizeof eggja_formatted, format, arguments);
     va_end(arguments);
+    eggja_message = eggja_formatted;
     return 1;
 }
 
@@ -180,7 +182,7 @@ static int eggja_run_in(@NAME@_session *session, struct eggja_workspace *space) 
 
 EGGJA_EXPORT int @NAME@_run(@NAME@_session *session, const eggja_tensor *inputs, size_t input_count,
                             const eggja_tensor *outputs, size_t output_count) {
-    eggja_message[0] = 0;
+    eggja_message = NULL;
     if (session == NULL) return eggja_fail("the session is NULL");
     struct eggja_workspace *space = eggja_take_workspace(session);
     if (space == NULL) return 1;
@@ -205,8 +207,7 @@ EGGJA_EXPORT void @NAME@_close(@NAME@_session *session) {
     free(session);
 }
 
-EGGJA_EXPORT @NAME@_session *@NAME@_open(const char *weights_path, int threads) {
-    eggja_message[0] = 0;
+__attribute__((noinline)) static @NAME@_session *eggja_make_session(const char *weights_path, int threads) {
     if (weights_path == NULL || threads < 0) {
         eggja_fail(threads < 0 ? "the number of threads is negative" : "the path of the weights is NULL");
         return NULL;
@@ -230,6 +231,11 @@ EGGJA_EXPORT @NAME@_session *@NAME@_open(const char *weights_path, int threads) 
     return session;
 }
 
-EGGJA_EXPORT const char *@NAME@_error(void) {
-    return eggja_message;
+EGGJA_EXPORT EGGJA_ANYWHERE @NAME@_session *@NAME@_open(const char *weights_path, int threads) {
+    eggja_message = eggja_missing_instructions();
+    return eggja_message == NULL ? eggja_make_session(weights_path, threads) : NULL;
+}
+
+EGGJA_EXPORT EGGJA_ANYWHERE const char *@NAME@_error(void) {
+    return eggja_message == NULL ? "" : eggja_message;
 }

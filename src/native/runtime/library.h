@@ -33,7 +33,7 @@ typedef struct {
 typedef struct @NAME@_session @NAME@_session;
 
 /* Maps the weights and starts the workers. It runs on at most `threads` threads, and never on more than the
-   process may use; 0 means all of those. It returns NULL on failure. */
+   process may use or the model was planned for; 0 means all of those. It returns NULL on failure. */
 @NAME@_session *@NAME@_open(const char *weights_path, int threads);
 
 /* Runs the model, and returns 0 on success. Tensors are found by name, in any order. An input that has a

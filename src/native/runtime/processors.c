@@ -1,6 +1,38 @@
-/* How many threads this process can run at once. */
+/* What this machine offers a built library: the instructions that it was compiled for, and how many threads. */
 
 #include <stdio.h>
+
+#if defined(__x86_64__) && defined(__AVX__)
+#include <cpuid.h>
+
+/* Marks a function that must run even where the rest of the library cannot. */
+#define EGGJA_ANYWHERE __attribute__((target("arch=x86-64")))
+
+/* Why this processor cannot run the library's vector code, or NULL if it can. */
+EGGJA_ANYWHERE static const char *eggja_missing_instructions(void) {
+    /* The registers that the system saves, as XGETBV gives them. */
+    enum { SAVES_AVX = 0x06, SAVES_AVX512 = 0xe6 };
+    unsigned a, b, c, d, saved = 0;
+    __cpuid(1, a, b, c, d);
+    if (c & bit_OSXSAVE) __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
+    if ((saved & SAVES_AVX) != SAVES_AVX) return "this library was built for AVX, which this processor lacks";
+    __cpuid_count(7, 0, a, b, c, d);
+#ifdef __AVX2__
+    if (!(b & bit_AVX2)) return "this library was built for AVX2, which this processor lacks";
+#endif
+#ifdef __AVX512F__
+    if (!(b & bit_AVX512F) || (saved & SAVES_AVX512) != SAVES_AVX512)
+        return "this library was built for AVX-512, which this processor lacks";
+#endif
+    return NULL;
+}
+#else
+#define EGGJA_ANYWHERE
+
+static const char *eggja_missing_instructions(void) {
+    return NULL;
+}
+#endif
 
 /* The processors that a control group's files allow, or 0 for no limit. The quota and its period are in one
    file, or in two. */

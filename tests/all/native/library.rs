@@ -149,6 +149,22 @@ fn two_models_link_into_one_program_and_name_each_misuse() {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn a_library_refuses_to_open_on_a_processor_that_lacks_its_instructions() {
+    let folder = tempfile::tempdir().unwrap();
+    let main = r#"#include <stdio.h>
+        #include "model.h"
+        int main(void) { puts(model_open("model.weights", 1) ? "opened" : model_error()); }"#;
+    fs::write(folder.path().join("main.c"), main).unwrap();
+    fs::write(folder.path().join("p.eggja"), "(input x f32 [64]) (output y (exp x))").unwrap();
+    let script = "eggja build p.eggja -o . --cpu avx512 >&2; cc main.c -L. -lmodel -Wl,-rpath,'$ORIGIN'
+        qemu-x86_64 -cpu Nehalem a.out; qemu-x86_64 -cpu Haswell a.out";
+    let wanted =
+        ["AVX", "AVX-512"].map(|set| format!("this library was built for {set}, which this processor lacks\n"));
+    assert_eq!(shell(folder.path(), script), wanted.concat());
+}
+
 /// A library maps only the weights that it was built with, so this pins the format for whoever reads the file.
 #[test]
 fn the_weights_file_keeps_its_format() {

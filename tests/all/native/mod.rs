@@ -35,5 +35,5 @@ fn refused<T>(result: Result<T>, cause: &str) -> eggja::Error {
 
 /// Launches that are large enough to share, one of them in a loop and one with an index read from data.
 const PARALLEL: &str = "(input x f32 [512 256]) (input rows i64 [512])
-    (let smooth (loop ((y (gather 0 x rows))) :count 5 (softmax (add y (slice 0 511 512 y :step -1)))))
+    (let smooth (loop ((y (gather 0 x rows))) :count 5 (layer-norm (add (mul y 2) (slice 0 511 512 y :step -1)))))
     (output smooth)";

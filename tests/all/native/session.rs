@@ -253,5 +253,5 @@ fn a_profile_counts_each_launch_that_ran() {
     let (_, launches) = call.profile().unwrap();
     let body = launches.last().unwrap();
     assert_eq!((launches[0].count, body.count), (1, 5));
-    assert!(body.cost > 0.0 && !body.time.is_zero() && body.sources.iter().any(|source| source.starts_with("exp")));
+    assert!(body.cost > 0.0 && !body.time.is_zero() && body.sources.iter().any(|source| source.starts_with("reduce")));
 }
