@@ -55,7 +55,7 @@ pub use ir::{
 };
 pub use kernel::{Backend, Emitter, Target};
 pub use options::{Observer, Options, Phase, Progress};
-pub use pipeline::{Optimized, Saturated, explain, optimize};
+pub use pipeline::{Dump, Optimized, Saturated, explain, optimize};
 pub use select::Strategy;
 pub use session::{Session, SessionOptions};
 

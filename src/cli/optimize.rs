@@ -3,9 +3,10 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use eggja::report::{Figures, Report};
 use eggja::run::{OutputFolder, Toolchain, write_file};
-use eggja::{Backend, Result, Saturated};
+use eggja::{Backend, Dump, Emitter, Result, Saturated};
 
 use super::args::{self, OptimizerArgs, ProgramArgs};
 use super::{console, units};
@@ -14,8 +15,14 @@ use super::{console, units};
 #[derive(clap::Args)]
 pub struct Args {
     /// The folder to write into
-    #[arg(short, long, value_name = "DIR")]
-    output: PathBuf,
+    #[arg(short, long, value_name = "DIR", required_unless_present = "dump")]
+    output: Option<PathBuf>,
+    /// Print this stage of the optimizer instead of the table
+    #[arg(long, value_name = "STAGE", conflicts_with = "json", value_parser = named(Dump::ALL, Dump::name))]
+    dump: Option<Dump>,
+    /// The engine that the plan is tuned for
+    #[arg(long, default_value = "futhark", value_parser = named(Emitter::ALL, Emitter::name))]
+    engine: Emitter,
     /// Print report.json instead of the table
     #[arg(long)]
     json: bool,
@@ -31,12 +38,19 @@ pub struct Args {
     optimizer: OptimizerArgs,
 }
 
+/// Reads one of `all` by its `name`.
+fn named<T: Copy + Send + Sync>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(|&each| name(each)))
+        .try_map(move |text| all.iter().copied().find(|&each| name(each) == text).ok_or("no such name"))
+}
+
 pub fn run(args: &Args) -> Result<()> {
-    let (options, program) = (args.optimizer.options()?, args.program.load()?);
+    let (mut options, program) = (args.optimizer.options()?, args.program.load()?);
+    options.emitter = args.engine;
     // A folder that cannot be written is better found before the work than after it.
-    drop(OutputFolder::new(&args.output)?);
+    args.output.iter().try_for_each(|folder| OutputFolder::new(folder).map(drop))?;
     let mut exports = Vec::new();
-    let optimized = args::watched(&options, |options| {
+    let outcome = args::watched(&options, |options| {
         let saturated = Saturated::new(&program, options)?;
         if let Some(path) = &args.export_egraph {
             exports.push((path, saturated.egraph_json()?));
@@ -44,19 +58,25 @@ pub fn run(args: &Args) -> Result<()> {
         if let Some(path) = &args.export_selection {
             exports.push((path, saturated.selection_json(options)?));
         }
-        saturated.select(options)
+        let dumped = args.dump.map(|stage| saturated.dump(stage, options)).transpose()?;
+        Ok((dumped, args.output.as_ref().map(|_| saturated.select(options)).transpose()?))
     });
-    let optimized = optimized.map_err(|error| args.program.blame(error))?;
+    let (dumped, optimized) = outcome.map_err(|error| args.program.blame(error))?;
     exports.into_iter().try_for_each(|(path, json)| write_file(path, |out| writeln!(out, "{json}")))?;
-    console::during("writing", || optimized.write_to(&args.output))?;
+    dumped.iter().try_for_each(|text| console::say(text.trim_end()))?;
+    let (Some(folder), Some(optimized)) = (&args.output, optimized) else { return Ok(()) };
+    console::during("writing", || optimized.write_to(folder))?;
+    if args.dump.is_some() {
+        return Ok(());
+    }
     if args.json {
         return console::say(optimized.report().to_json().trim_end());
     }
-    let command = build_command(args.optimizer.futhark.backend, &args.output);
+    let command = build_command(args.optimizer.futhark.backend, folder);
     console::say(format_args!(
         "{}\nWrote {}. Build it with:\n  {command}",
         table(optimized.report()),
-        args.output.display()
+        folder.display()
     ))
 }
 

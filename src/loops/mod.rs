@@ -13,7 +13,7 @@ mod lower;
 mod offsets;
 mod print;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub(crate) use body::{Body, Term, Value, ValueId};
 pub(crate) use lower::{Destination, lower};

@@ -1,5 +1,6 @@
 //! The optimizer: saturate, select, plan, emit.
 
+mod dump;
 mod explain;
 mod menu;
 mod optimized;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+pub use dump::Dump;
 pub use explain::explain;
 pub(crate) use menu::{Fusion, Menu};
 pub use optimized::Optimized;

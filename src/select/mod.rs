@@ -23,6 +23,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 pub(crate) use assemble::{Assembler, Weights};
 pub(crate) use candidates::{Candidate, Candidates};
 pub(crate) use choice::{Choice, Global, GlobalId, Launch, Origin, Shortcut};
+pub(crate) use cut::Operand;
 pub(crate) use price::{Priced, Pricer};
 pub(crate) use solve::{Picks, Selection};
 use statics::Statics;
