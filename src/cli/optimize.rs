@@ -73,11 +73,7 @@ pub fn run(args: &Args) -> Result<()> {
         return console::say(optimized.report().to_json().trim_end());
     }
     let command = build_command(args.optimizer.futhark.backend, folder);
-    console::say(format_args!(
-        "{}\nWrote {}. Build it with:\n  {command}",
-        table(optimized.report()),
-        folder.display()
-    ))
+    console::say(format_args!("{}\nWrote {}. Build it with:\n  {command}", table(optimized.report()), folder.display()))
 }
 
 fn table(report: &Report) -> String {

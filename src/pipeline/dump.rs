@@ -54,7 +54,8 @@ impl Saturated {
                 let ty = graph.class_data.get(id).and_then(|data| data.typ.as_deref()).unwrap_or_default();
                 writeln!(out, "{id}: {ty}{}", if graph.root_eclasses.contains(id) { ", an output" } else { "" })?;
                 for node in class.nodes.iter().map(|node| &graph[node]) {
-                    let children: String = node.children.iter().map(|child| format!(" {}", graph[child].eclass)).collect();
+                    let children: String =
+                        node.children.iter().map(|child| format!(" {}", graph[child].eclass)).collect();
                     writeln!(out, "  = {}{children}", node.op)?;
                 }
             }

@@ -6,6 +6,7 @@ mod cli;
 mod cost;
 mod explain;
 mod forms;
+mod futhark;
 mod native;
 mod onnx;
 mod optimizer;
