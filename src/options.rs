@@ -126,7 +126,10 @@ impl Options {
             "the native engine runs on the processor, so it takes no Futhark back end such as `{}`",
             target.backend
         );
-        (target.emitter, target.float_tier) = (self.emitter, self.float_tier);
+        if self.emitter == Emitter::Native {
+            target = Target::native();
+        }
+        target.float_tier = self.float_tier;
         target.threads = self.threads.filter(|_| target.backend != Backend::C).unwrap_or(target.threads);
         target.vector_bytes = self.vector_bytes.unwrap_or(target.vector_bytes);
         ensure!(

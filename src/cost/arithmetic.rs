@@ -53,7 +53,7 @@ impl Arithmetic<'_> {
             match stmt {
                 Stmt::Declare { memory, fill } => {
                     let memory = &self.loops.memories[*memory];
-                    let each = if fill.is_some() { costs.clear.max(costs.store) } else { costs.clear };
+                    let each = if fill.is_some() || self.profile.forms.clears_locals { costs.clear } else { 0.0 };
                     self.features.vector_ops +=
                         entries.count * (memory.elements() * memory.dtype.size()) as f64 / 4.0 * each;
                 }
@@ -110,7 +110,7 @@ impl Arithmetic<'_> {
         match fold.ending {
             Ending::Total if fold.width > 1 => {
                 let total = if in_memory { costs.total_in_memory } else { costs.total_in_registers };
-                self.features.scalar_ops += entries.count * total;
+                self.features.scalar_ops += entries.count * entries.rows as f64 * total;
             }
             Ending::Running => {}
             _ => self.sweep(&fold.finish, entries),
@@ -195,7 +195,8 @@ impl Arithmetic<'_> {
         let mut hoisted = costs.division * body.indices().map(Index::complexity).max().unwrap_or(0) as f64;
         let shared = match (var, entries.across) {
             (Some(var), Some(across)) if entries.rows > 1 => {
-                body.loads_for_each_row(var, across, entries.rows) / body.loads_for_each_row(var, across, 1).max(1.0)
+                body.loads_for_each_row(var, across, entries.rows, width)
+                    / body.loads_for_each_row(var, across, 1, width).max(1.0)
             }
             _ => 1.0,
         };
@@ -212,7 +213,7 @@ impl Arithmetic<'_> {
             if let Value::Instr(Instr::Load { at, .. }) = value {
                 let (more, alone) = access(&at[0], operand.size(), costs.gather);
                 let narrow = if operand.size() < 4 { costs.widening } else { 0.0 };
-                (accesses, singly) = (accesses + costs.load * wide * shared + narrow + more, singly + alone);
+                (accesses, singly) = (accesses + (costs.load * wide + narrow + more) * shared, singly + alone * shared);
             } else {
                 arithmetic += self.weight(value) * wide;
             }

@@ -117,7 +117,10 @@ fn parallelism(pass: &Pass, profile: &Profile) -> f64 {
     match pass.spread {
         Spread::Serial => 1.0,
         Spread::Elements => workers as f64,
-        Spread::Shared | Spread::Tiles { .. } => items as f64 / items.div_ceil(workers) as f64,
+        Spread::Shared | Spread::Tiles { .. } => {
+            let rounds = items.div_ceil(workers) as f64;
+            items as f64 / (rounds + (profile.costs.straggling * rounds).min(0.25))
+        }
         Spread::Threads | Spread::Scatter { .. } => {
             let threads = |stmt: &Stmt| match stmt {
                 Stmt::Fold(fold) if fold.form == FoldForm::Spread => {

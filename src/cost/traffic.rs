@@ -113,7 +113,7 @@ impl Movement<'_> {
         let [l1, l2, _] = self.profile.target.cache_bytes.map(|bytes| bytes as f64);
         let spilled = (own / l1 - costs.first_level_share).clamp(0.0, 1.0);
         let beyond = (own / l2 - costs.second_level_share).clamp(0.0, 1.0);
-        let cleared = if costs.clear > 0.0 { own } else { 0.0 };
+        let cleared = if self.profile.forms.clears_locals { own } else { 0.0 };
         let moved = self.features.items * spilled * (passes + cleared + tiles);
         self.features.traffic[0] += moved * (1.0 - beyond);
         self.fetch(moved * beyond / 2.0, own * workers);
@@ -136,7 +136,7 @@ impl Movement<'_> {
             Spread::Tiles { delivery: Delivery::Reordered { .. } | Delivery::Waves { .. }, .. } => {
                 self.fetch(costs.reorder * alone, 2.0 * written);
             }
-            Spread::Serial => {
+            Spread::Serial if self.profile.forms.clears_locals => {
                 self.features.vector_ops += self.features.items * tile / 4.0 * costs.clear;
                 if tile <= self.profile.target.cache_bytes[1] as f64 {
                     self.features.scalar_ops += tile * costs.allocation;

@@ -11,6 +11,8 @@ pub(super) struct Code {
     depth: usize,
     /// Whether the last line opened an expression, so that no `let` is waiting for its `in`.
     opened: bool,
+    /// The counter of each open loop, with the depth and the place at which the loop starts.
+    counters: Vec<(Var, usize, usize)>,
 }
 
 impl Code {
@@ -29,6 +31,12 @@ impl Code {
         self.opened = true;
     }
 
+    /// The same for a loop, which binds `counter`.
+    pub fn open_loop(&mut self, line: impl AsRef<str>, counter: Var) {
+        self.counters.push((counter, self.depth, self.text.len()));
+        self.open(line);
+    }
+
     /// Ends `levels` of indentation, and appends `closing` to the last line.
     pub fn close(&mut self, levels: usize, closing: &str) {
         self.depth -= levels;
@@ -36,6 +44,9 @@ impl Code {
         self.text.pop();
         self.text.push_str(closing);
         self.text.push('\n');
+        while let Some((counter, _, start)) = self.counters.pop_if(|&mut (_, depth, _)| depth >= self.depth) {
+            self.mark_unused(start, [counter]);
+        }
     }
 
     /// Puts `_` before each of `names` that is bound after `start` and never used, which Futhark would warn of.

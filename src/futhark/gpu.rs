@@ -145,7 +145,6 @@ impl Writer<'_> {
             self.out.open(format!("{head}{}", part.steps.iter().map(level).collect::<String>()));
             self.yields(&part.body, |_, bound| term_value(bound, part.term));
             self.out.close(1, &")".repeat(2 * part.steps.len() + 1));
-            self.out.mark_unused(start, part.steps.iter().map(|step| step.var));
         } else {
             let loops: String =
                 part.steps.iter().map(|step| format!("loop total for {} < {}i64 do ", step.var, step.extent)).collect();
@@ -156,6 +155,7 @@ impl Writer<'_> {
             });
             self.out.close(1, ")");
         }
+        self.out.mark_unused(start, part.steps.iter().map(|step| step.var));
     }
 
     fn arg_reduce(&mut self, head: &str, extreme: &Extreme) {

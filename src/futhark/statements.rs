@@ -100,8 +100,8 @@ impl Writer<'_> {
         let mut depth = 0;
         for each in loops {
             let (counter, (first, end)) = (each.var, each.range());
-            self.out
-                .open(format!("let {state} = loop {state} for {counter} < {} do", code::index(&end.plus(&first, -1))));
+            let count = code::index(&end.plus(&first, -1));
+            self.out.open_loop(format!("let {state} = loop {state} for {counter} < {count} do"), counter);
             if first.as_constant() != Some(0) {
                 self.out.line(format!("let {counter} = {counter} + {}", code::index(&first)));
             }

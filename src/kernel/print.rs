@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{ArrayId, Instr, Kernel, Role, Work};
-use crate::ir::index::{Index, Var};
+use crate::ir::index::Var;
 
 fn listed(items: impl IntoIterator<Item = impl Display>) -> String {
     Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
@@ -54,7 +54,7 @@ impl Display for Kernel {
         }
         for stage in &self.stages {
             let (name, rank) = (self.name(stage.target), self.arrays[stage.target].region.len());
-            let own = || listed(Index::loops(0, &self.arrays[stage.target].extents()));
+            let own = || listed(self.arrays[stage.target].coordinates());
             let folded = |first: usize| ranges(Var::Loop, first, &stage.folded);
             match &stage.work {
                 Work::Map(value) => write!(f, "{name}[{}] = v{value}", own()),

@@ -1,5 +1,7 @@
 //! The machine that a plan is made for.
 
+use std::sync::LazyLock;
+
 use serde::{Deserialize, Serialize};
 
 use crate::ir::named_enum;
@@ -70,13 +72,37 @@ impl Target {
         let threads = if backend == Backend::C { 1 } else { Self::DEFAULT_THREADS };
         Self {
             backend,
-            vector_bytes: host_vector_bytes(),
+            // Under Futhark, two 16-byte registers of Arm's 32 serve as one of AVX2's 16.
+            vector_bytes: host_vector_bytes().max(32),
             cache_bytes: [32 << 10, 1 << 20, 32 << 20],
             threads,
             emitter: Emitter::Futhark,
             float_tier: FloatTier::default(),
         }
     }
+
+    /// This machine, for the native engine.
+    pub(crate) fn native() -> Self {
+        static CACHES: LazyLock<Option<[usize; 3]>> = LazyLock::new(host_cache_bytes);
+        let typical = Self::default();
+        let cache_bytes = CACHES.unwrap_or(typical.cache_bytes);
+        Self { emitter: Emitter::Native, vector_bytes: host_vector_bytes(), cache_bytes, ..typical }
+    }
+}
+
+/// The sizes of this machine's data caches, as Linux gives them.
+fn host_cache_bytes() -> Option<[usize; 3]> {
+    let mut sizes = [None; 3];
+    for cache in std::fs::read_dir("/sys/devices/system/cpu/cpu0/cache").ok()?.flatten() {
+        let read = |name| std::fs::read_to_string(cache.path().join(name)).unwrap_or_default();
+        if let (Ok(level @ 1..=3), false) =
+            (read("level").trim().parse::<usize>(), read("type").trim() == "Instruction")
+        {
+            sizes[level - 1] = read("size").trim().trim_end_matches('K').parse::<usize>().ok().map(|kib| kib << 10);
+        }
+    }
+    let [first, second, last] = sizes.map(|size| size.filter(|&size| size > 0));
+    Some([first?, second?, last.or(second)?])
 }
 
 impl Default for Target {
@@ -89,7 +115,8 @@ fn host_vector_bytes() -> usize {
     #[cfg(target_arch = "x86_64")]
     if std::arch::is_x86_feature_detected!("avx512f") {
         return 64;
+    } else if std::arch::is_x86_feature_detected!("avx2") {
+        return 32;
     }
-    // Two 16-byte registers of Arm's 32 serve as one of AVX2's 16.
-    32
+    16
 }

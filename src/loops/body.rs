@@ -88,16 +88,19 @@ impl Body {
         self.loads().filter_map(move |(memory, at)| Some((memory, at.first().filter(|at| at.uses(lane))?)))
     }
 
-    /// The loads along `lane` for each row, when `rows` neighbours along `across` run at once and share theirs.
-    pub fn loads_for_each_row(&self, lane: Var, across: Var, rows: usize) -> f64 {
+    /// The vector loads along `lane` for each row, when `rows` neighbours along `across` run at once and share
+    /// theirs. Elements that lie apart take several, and as many shuffles; or else `lanes` loads of one.
+    pub fn loads_for_each_row(&self, lane: Var, across: Var, rows: usize, lanes: usize) -> f64 {
         let mut loads = Vec::new();
         for (memory, address) in self.loads_along(lane) {
             let step = address.stride(across).unwrap_or(0);
-            loads.extend((0..rows as i64).map(|row| (memory, address.constant + row * step, &address.terms)));
+            let apart = address.stride(lane).map_or(lanes, |apart| apart.unsigned_abs() as usize);
+            let count = (2 * apart - 1).min(lanes);
+            loads.extend((0..rows as i64).map(|row| (memory, address.constant + row * step, &address.terms, count)));
         }
         loads.sort_unstable();
         loads.dedup();
-        loads.len() as f64 / rows as f64
+        loads.iter().map(|load| load.3).sum::<usize>() as f64 / rows as f64
     }
 
     pub fn indices(&self) -> impl Iterator<Item = &Index> {
@@ -134,23 +137,28 @@ impl Body {
         }
     }
 
-    /// Fuses each product that is added to a sum of products, as the terms of a short fold are.
+    /// Fuses the terms of each sum of three or more products, which is what a short fold is written out as.
     ///
     /// No other product is fused. Its addend may be the same product, rounded somewhere else: `x × c` less
     /// the greatest `x × c` must be 0 at that element, or a softmax overflows.
     pub(super) fn fuse_sums_of_products(&mut self) {
-        let mut is_sum = vec![false; self.values.len()];
-        let mut fused = Vec::new();
-        for (number, value) in self.values.iter().enumerate() {
-            let &Value::Instr(Instr::Binary(BinaryOp::Add, sum, next)) = value else { continue };
-            let Some((a, b)) = self.factors(next) else { continue };
-            is_sum[number] = is_sum[sum] || self.factors(sum).is_some();
-            if is_sum[sum] {
-                fused.push((number, Value::MultiplyAdd(a, b, sum)));
-            }
+        // For each value, the sum and the factors of its last term, if it is a sum of products.
+        let mut sums: Vec<Option<(ValueId, (ValueId, ValueId))>> = Vec::with_capacity(self.values.len());
+        for value in &self.values {
+            sums.push(match *value {
+                Value::Instr(Instr::Binary(BinaryOp::Add, sum, next))
+                    if sums[sum].is_some() || self.factors(sum).is_some() =>
+                {
+                    self.factors(next).map(|factors| (sum, factors))
+                }
+                _ => None,
+            });
         }
-        for (number, value) in fused {
-            self.values[number] = value;
+        for (number, own) in sums.iter().enumerate() {
+            let Some((earlier, (a, b))) = *own else { continue };
+            let Some((first, (c, d))) = sums[earlier] else { continue };
+            self.values[number] = Value::MultiplyAdd(a, b, earlier);
+            self.values[earlier] = Value::MultiplyAdd(c, d, first);
         }
     }
 

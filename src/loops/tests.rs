@@ -46,7 +46,7 @@ fn only_the_products_of_a_sum_are_fused_and_never_under_the_exact_tier() {
         ("(add (mul a b) c)", 0),
         ("(sub (mul a a) (mul b b))", 0),
         ("(add (mul a a) (mul b b))", 0),
-        ("(add (add (mul a a) (mul b b)) (mul c c))", 1),
+        ("(add (add (mul a a) (mul b b)) (mul c c))", 2),
         ("(reduce sum [1] (mul a b))", 1),
     ] {
         let source = format!("{inputs} (output y {expression})");

@@ -12,9 +12,10 @@ use crate::run::cache::{self, Entry};
 use crate::run::compiler::CCompiler;
 use crate::{Error, ErrorKind, Result};
 
-/// Kernels are explicit vector code, to which `-O3` adds only time. The compiler's own flags choose the
+/// Kernels are explicit vector code, to which `-O3` and unrolling add only time. The compiler's own flags choose the
 /// processor, and forbid it to fuse operations.
-const FLAGS: [&str; 7] = ["-O2", "-std=c11", "-fno-math-errno", "-Wno-psabi", "-fPIC", "-pthread", "-g0"];
+const FLAGS: [&str; 8] =
+    ["-O2", "-fno-unroll-loops", "-std=c11", "-fno-math-errno", "-Wno-psabi", "-fPIC", "-pthread", "-g0"];
 /// A file of kernels with less text than this takes longer to start on, for its headers, than to compile.
 const LEAST_BATCH_BYTES: usize = 20_000;
 /// Lets kernels be linked together, and exports none.

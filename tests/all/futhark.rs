@@ -78,7 +78,7 @@ fn a_thousand_weights_build_with_the_printed_command() {
 #[test]
 fn every_stage_prints() {
     for (stage, marks) in [
-        ("egraph", ["= exp e", "an output"]),
+        ("egraph", ["= unary exp e", "an output"]),
         ("candidates", ["* s", "kernel("]),
         ("kernels", ["max of v", "= kernel 0 of"]),
         ("loops", ["lanes i1 in", "= loops 0 of"]),

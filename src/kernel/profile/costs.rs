@@ -6,6 +6,9 @@
 pub(crate) struct Costs {
     /// Scalar operations to start a work item.
     pub item_setup: f64,
+    /// Cores differ in speed by about this share, so the slowest ends that much after the others, or a quarter
+    /// of an item after them if they can take over its items.
+    pub straggling: f64,
     /// Scalar operations to start a lane loop, and to check one of its streams against its store.
     pub loop_setup: f64,
     pub stream_check: f64,
@@ -92,7 +95,7 @@ pub(crate) struct Costs {
     pub overwrite: f64,
     pub copy_back: f64,
     pub reorder: f64,
-    /// Vector operations to clear a lane of an item's memory before use.
+    /// Vector operations to clear a lane of an item's memory before use, where that is done.
     pub clear: f64,
     /// Scalar operations to allocate a byte of a lone item's small result, which is about what a byte of a
     /// local costs. Without it, a small value would seem cheaper stored between two kernels than kept in one.
@@ -102,6 +105,7 @@ pub(crate) struct Costs {
 impl Costs {
     pub(super) const FUTHARK: Self = Self {
         item_setup: 300.0,
+        straggling: 0.0,
         loop_setup: 10.0,
         stream_check: 2.0,
         load: 1.2,
@@ -165,14 +169,13 @@ impl Costs {
         unhidden: 1.0,
         total_in_registers: 0.0,
         lines_before_prefetch: 0.0,
-        clear: 0.0,
-        allocation: 0.0,
         ..Self::FUTHARK
     };
 
     /// The native engine allocates, clears and checks nothing, and keeps every accumulator in a register.
     pub(super) const NATIVE: Self = Self {
         item_setup: 60.0,
+        straggling: 0.06,
         loop_setup: 4.0,
         stream_check: 0.0,
         store: 2.0,
@@ -182,8 +185,6 @@ impl Costs {
         tile_vector_load: 1.0,
         tile_overhead: 0.2,
         tile_finish: 2.5,
-        clear: 0.0,
-        allocation: 0.0,
         ..Self::FUTHARK
     };
 }

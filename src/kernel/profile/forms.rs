@@ -52,6 +52,8 @@ pub(crate) struct Forms {
     pub items: Items,
     pub vectors: Vectors,
     pub writes: Writes,
+    /// Whether a local is cleared when it is declared.
+    pub clears_locals: bool,
 
     /// Recomputation tolerated before a value becomes a local, in operations per element. Each gives a draft.
     pub tolerances: &'static [f64],
@@ -75,6 +77,10 @@ pub(crate) struct Forms {
     /// The most rows of such a tile that leave registers for its operands, and of a tile one vector wide.
     pub tile_rows: usize,
     pub narrow_tile_rows: usize,
+    /// The panels that a tile of one row takes at once.
+    pub lone_row_panels: usize,
+    /// The share of the second-level cache that a vector operand may fill, and stay there while rows stream by.
+    pub resident_share: f64,
     /// The fewest rows that are worth keeping within one panel of the scalar operand.
     pub least_panel_rows: usize,
     /// A heavier stage, in vector instructions, is not worth writing out for every row of a tile.
@@ -124,6 +130,7 @@ impl Forms {
                 whole_copy_bytes: 2 << 20,
                 wave_bytes: 1 << 20,
             },
+            clears_locals: true,
             tolerances: &[2.5, 40.0],
             unrolled_fold: 9,
             unrolled_products: 25,
@@ -136,6 +143,8 @@ impl Forms {
             // With 16 registers, clang spills the sums of six rows, which halves the speed.
             tile_rows: if target.vector_bytes >= 64 { 7 } else { 5 },
             narrow_tile_rows: 8,
+            lone_row_panels: 1,
+            resident_share: 0.0,
             least_panel_rows: 16,
             heaviest_epilogue: 16.0,
             epilogue_slowdown: 1.08,
@@ -170,9 +179,12 @@ impl Forms {
         Self {
             vectors: Vectors::Explicit,
             writes: Writes::Anywhere,
+            clears_locals: false,
             tile_vectors,
             tile_rows,
             narrow_tile_rows: 12,
+            lone_row_panels: 4,
+            resident_share: 0.2,
             sharing_rows: 4,
             ..Self::futhark(target)
         }

@@ -3,6 +3,8 @@
 //! It must read each sum once, as their last reader, and do little to it. It may permute the axes,
 //! and may put a border of a constant around them.
 
+use std::ops::Range;
+
 use crate::ir::index::{Atom, Index, Var};
 use crate::ir::{BinaryOp, DType, Scalar};
 use crate::kernel::body::weight;
@@ -15,8 +17,15 @@ pub(super) struct Epilogue {
     pub at: Vec<Index>,
     pub body: Vec<Instr>,
     pub value: InstrId,
-    /// The value of the elements that no sum reaches, if there are any.
-    pub border: Option<Scalar>,
+    pub border: Option<Border>,
+}
+
+/// The elements of a target that no sum reaches.
+#[derive(Clone)]
+pub(super) struct Border {
+    pub fill: Scalar,
+    /// Each axis that has a border, and the coordinates on it that are not part of one.
+    pub inside: Vec<(usize, Range<i64>)>,
 }
 
 /// The first of the `later` stages as an epilogue of `contraction`, if it is one of at most `heaviest` instructions.
@@ -43,7 +52,7 @@ pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage], heavies
     }
 
     // For each axis of the target, its counter as an index over the contraction's.
-    let (mut counters, mut guards) = (vec![None; target.region.len()], Vec::new());
+    let (mut counters, mut guards, mut inside) = (vec![None; target.region.len()], Vec::new(), Vec::new());
     for (axis, (index, own)) in at.iter().zip(sums.coordinates()).enumerate() {
         let (span, size) = (&sums.region[axis], sums.ty.shape[axis]);
         let (index, clamped) = match &index.terms[..] {
@@ -65,6 +74,7 @@ pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage], heavies
             || (span.clipped(size), outer.clipped(outer_size as usize)) == Default::default();
         (within && covers && clipped_alike && counters[from].replace(counter).is_none()).then_some(())?;
         guards.extend(clamped.then(|| (index.clone(), size as i64)));
+        inside.extend(clamped.then(|| (from, shift..shift + size as i64)));
     }
     let is_fixed = |axis: usize| {
         target.region[axis].extent == 1 && target.region[axis].clipped(target.ty.shape[axis]) == (false, false)
@@ -74,8 +84,8 @@ pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage], heavies
     let (value, border) = match guards.is_empty() {
         true => (value, None),
         false if target.role == Role::Local && target.reuses.is_none() => {
-            let (inside, fill) = bordered(&next.body, value, &guards)?;
-            (inside, Some(fill))
+            let (value, fill) = bordered(&next.body, value, &guards)?;
+            (value, Some(Border { fill, inside }))
         }
         false => return None,
     };

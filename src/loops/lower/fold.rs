@@ -10,7 +10,7 @@ use crate::ir::{BinaryOp, DType, ReduceOp};
 use crate::kernel::Instr;
 use crate::kernel::body::{binary_weight, weight};
 use crate::kernel::profile::Vectors;
-use crate::loops::{Body, Clip, Ending, Fold, FoldForm, Loop, Part, Stmt, Sweep, Term, Value};
+use crate::loops::{Body, Clip, Ending, Fold, FoldForm, Jam, Loop, Part, Stmt, Sweep, Term, Value};
 
 impl Lowering<'_> {
     /// Whether `terms` terms in one accumulator of the target's type would drift.
@@ -29,6 +29,10 @@ impl Lowering<'_> {
         let (sweep, folded) = (&nest.sweep, trips(&nest.folds));
         let (form, width) =
             sweep.lane.as_ref().map_or((FoldForm::Registers, 1), |lane| self.partial_results(sweep, lane));
+        let jam = self.rows_of_total(&nest);
+        // Rows hide each other's latency, and their partial results must all stay in registers.
+        let vector = self.profile.lanes(self.memories[sweep.store.memory].dtype);
+        let width = if jam.is_some() { width.min(2 * vector) } else { width };
         let terms = folded.saturating_mul(sweep.lane.as_ref().map_or(1, |lane| lane.extent.div_ceil(width)));
         let dtype = self.accumulator(&nest, op, terms);
         let runs = match &sweep.lane {
@@ -38,7 +42,33 @@ impl Lowering<'_> {
         let parts = runs.into_iter().map(|run| part([&nest.folds[..], &run.loops()].concat(), run.sweep, term, dtype));
         let finish = Sweep::of_accumulators(None, dtype, &self.memories, sweep.store.memory, sweep.store.at.clone());
         let fold = Fold { op, dtype, width, form, parts: parts.collect(), ending: Ending::Total, finish };
-        nested(&nest.axes, vec![Stmt::Fold(Box::new(fold))])
+        let fold = vec![Stmt::Fold(Box::new(fold))];
+        match jam {
+            Some((place, jam)) => {
+                nested(&[&nest.axes[..place], &nest.axes[place + 1..]].concat(), vec![Stmt::Jam(jam, fold)])
+            }
+            None => nested(&nest.axes, fold),
+        }
+    }
+
+    /// The place of the axis whose rows are totalled together, and how, if they then share some of their work.
+    fn rows_of_total(&self, nest: &Nest) -> Option<(usize, Jam)> {
+        let (forms, body, lane) = (&self.profile.forms, &nest.sweep.body, nest.sweep.lane.as_ref()?);
+        if forms.vectors != Vectors::Explicit
+            || body.size() > forms.longest_jammed_body
+            || body.checks().next().is_some()
+        {
+            return None;
+        }
+        // The loads that a second row does without.
+        let saved = |axis: &Loop| {
+            let [alone, shared] =
+                [1, 2].map(|rows| body.loads_for_each_row(lane.var, axis.var, rows, self.profile.lanes(DType::F32)));
+            alone - shared
+        };
+        let long = nest.axes.iter().enumerate().filter(|(_, axis)| axis.extent > 1);
+        let (place, axis) = long.max_by(|a, b| saved(a.1).total_cmp(&saved(b.1)))?;
+        (saved(axis) > 0.0).then(|| (place, Jam::even(axis.clone(), forms.fold_vectors)))
     }
 
     /// How the partial results of a reduction along `lane` are held, and how many there are: a power of two.

@@ -4,6 +4,7 @@
 //! in full before it tries to vectorize it, and then could not, since each store might change a later load.
 
 use super::Lowering;
+use crate::ir::DType;
 use crate::kernel::profile::Vectors;
 use crate::loops::{Blocks, Jam, Loop, Sweep};
 
@@ -46,7 +47,8 @@ impl Lowering<'_> {
             }
         }
         if rows == 1 && body.size() > forms.sharing_loads {
-            let [alone, shared] = [1, forms.sharing_rows].map(|rows| body.loads_for_each_row(lane.var, over.var, rows));
+            let [alone, shared] = [1, forms.sharing_rows]
+                .map(|rows| body.loads_for_each_row(lane.var, over.var, rows, self.profile.lanes(DType::F32)));
             if alone >= forms.sharing_loads as f64 && shared <= forms.sharing_share * alone {
                 rows = forms.sharing_rows;
             }

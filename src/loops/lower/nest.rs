@@ -96,10 +96,7 @@ impl Lowering<'_> {
             }
             (&Work::Scan { axis, .. }, Update::Combine(op, term)) => (None, self.scan(nest, op, term, axis)),
             (Work::Scatter { .. }, _) => (None, nested(&nest.folds, vec![Stmt::Sweep(nest.sweep)])),
-            (_, Update::Set(_)) => {
-                while nest.merge_lane() {}
-                (None, self.sweeps(nest, &[]))
-            }
+            (_, Update::Set(_)) => (None, self.map(nest)),
             (_, Update::Combine(op, term)) => {
                 while nest.merge_lane() {}
                 let inner = self.follow_memory(&mut nest);
@@ -117,6 +114,12 @@ impl Lowering<'_> {
         };
         self.declare(stage.target, fill, out);
         out.extend(loops);
+    }
+
+    /// Lowers a nest that stores each of its values.
+    pub(super) fn map(&self, mut nest: Nest) -> Vec<Stmt> {
+        while nest.merge_lane() {}
+        self.sweeps(nest, &[])
     }
 
     /// Whether a reduction across lanes keeps a few columns in registers for all its steps. It does not if

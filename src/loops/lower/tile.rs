@@ -1,16 +1,20 @@
 //! A contraction as register tiles: a few rows by a few vectors of sums, and what becomes of each.
 //!
-//! From the outside in, the loops are: batches, along which the vector operand changes; panels of columns;
-//! the other axes; blocks of rows; and the steps of the sum. So a panel is reused while it is in the cache.
+//! The outermost loops are the batches, along which the vector operand changes, and the innermost are the
+//! steps of the sum. Between them come the panels of columns and the blocks of rows, in the order that keeps
+//! the smaller operand in the cache.
 
+use super::epilogue::Border;
 use super::nest::Nest;
 use super::{Lowering, epilogue, nested, trips};
 use crate::ir::index::{Index, Var};
-use crate::ir::{BinaryOp, DType, ReduceOp, Scalar};
+use crate::ir::{BinaryOp, DType, ReduceOp};
 use crate::kernel::contract::by_panels;
 use crate::kernel::profile::Vectors;
 use crate::kernel::{ArrayId, Instr, Role, Stage, Work};
-use crate::loops::{Body, Clip, Ending, Fold, FoldForm, Jam, Loop, Part, Place, Stmt, Store, Sweep, Update, Value};
+use crate::loops::{
+    Blocks, Body, Clip, Ending, Fold, FoldForm, Jam, Loop, Part, Place, Stmt, Store, Sweep, Term, Update, Value,
+};
 
 /// The loops of a contraction, before they are put in order.
 #[derive(Clone)]
@@ -22,8 +26,20 @@ struct Tiles {
     /// The factors of a term.
     step: Body,
     finish: Sweep,
-    /// What the target must hold beforehand, if the tiles leave a border unwritten or add to it.
-    fill: Option<Scalar>,
+    border: Option<Border>,
+}
+
+/// What all tiles of a contraction share.
+#[derive(Clone, Copy)]
+struct Sum<'a> {
+    lane: &'a Loop,
+    /// The width of a whole panel.
+    columns: usize,
+    steps: &'a [Loop],
+    /// The load of the vector operand, in a step.
+    vectors: usize,
+    term: Term,
+    dtype: DType,
 }
 
 impl Lowering<'_> {
@@ -49,42 +65,79 @@ impl Lowering<'_> {
         let column = Loop::whole(Var::Column, columns);
         let finish =
             Sweep::of_accumulators(Some(column), dtype, &self.memories, stage.target, panelled(&sweep.store.at));
-        let mut plain = Tiles { across, rows: Jam::even(Loop::whole(Var::Row, 1), 1), step, finish, fill: None };
+        let mut plain = Tiles { across, rows: Jam::even(Loop::whole(Var::Row, 1), 1), step, finish, border: None };
         let fused = if blocks.is_empty() { self.with_epilogue(&plain, stage, later, &lane, columns) } else { None };
         if !blocks.is_empty() {
             plain.add_to_target();
         }
-        let plain = self.with_rows(plain, rows);
-        let fused = fused.map(|fused| self.with_rows(fused, rows));
-        let fused =
-            fused.filter(|fused| self.row_time(fused) <= self.profile.forms.epilogue_slowdown * self.row_time(&plain));
+        let plain = self.with_best_rows(plain, rows, trips(&steps));
+        let fused = fused.map(|fused| self.with_best_rows(fused, rows, trips(&steps)));
+        let time = |tiles: &Tiles| self.row_time(tiles, trips(&steps));
+        let fused = fused.filter(|fused| time(fused) <= self.profile.forms.epilogue_slowdown * time(&plain));
         let (took_next, tiles) = (fused.is_some(), fused.unwrap_or(plain));
 
-        let mut panels = Vec::new();
-        for Panels { over, first, width } in Panels::of(&lane, columns) {
-            let at = |var| first.as_ref().filter(|_| var == lane.var).cloned();
-            // A plain tile stores whole panels, which the padding of its local allows.
-            let end = lane.clip.as_ref().filter(|_| took_next).map(|_| {
-                let start = first.clone().or(over.as_ref().map(Loop::counter)).unwrap_or_default();
-                lane.range().1.plus(&start, -(columns as i64))
-            });
-            let stored =
-                Loop { var: Var::Column, extent: width, clip: end.map(|end| Clip { first: Index::default(), end }) };
-            // The last panel is summed in whole vectors, which the operand's padding allows.
-            let width = width.next_multiple_of(self.profile.lanes(dtype)).min(columns);
-            let body = tiles.step.map_indices(|index| index.substitute(&at));
-            let prefetch = over.as_ref().and_then(|over| self.prefetch(&body.values[vectors], over, &steps, &tiles));
-            let parts =
-                vec![Part { steps: steps.clone(), lane: Some(Loop::whole(Var::Column, width)), body, term, prefetch }];
-            let finish = tiles.finish.with(stored, &at);
-            let fold =
-                Fold { op: ReduceOp::Sum, dtype, width, form: FoldForm::Tile, parts, ending: Ending::Each, finish };
-            let rows = Stmt::Jam(tiles.rows.clone(), vec![Stmt::Fold(Box::new(fold))]);
-            panels.extend(nested(&Vec::from_iter(over.into_iter().chain(tiles.across.iter().cloned())), vec![rows]));
+        let target = tiles.finish.store.memory;
+        match &tiles.border {
+            Some(border) => self.declare_with_border(target, border, out),
+            None => self.declare(target, (!blocks.is_empty()).then(|| ReduceOp::Sum.identity(dtype)), out),
         }
-        self.declare(tiles.finish.store.memory, tiles.fill, out);
-        out.extend(nested(&batches, nested(&blocks, panels)));
+        let sum = Sum { lane: &lane, columns, steps: &steps, vectors, term, dtype };
+        let panels =
+            Panels::of(&lane, columns).into_iter().flat_map(|panels| self.panels(&sum, &tiles, panels, took_next));
+        out.extend(nested(&batches, nested(&blocks, panels.collect())));
         Some(took_next)
+    }
+
+    /// The tiles of `panels`. Unless they are `exact`, they store whole panels, which a local's padding allows.
+    fn panels(&self, sum: &Sum<'_>, tiles: &Tiles, panels: Panels, exact: bool) -> Vec<Stmt> {
+        let (Sum { lane, columns, steps, dtype, .. }, forms) = (*sum, &self.profile.forms);
+        let at = |var| panels.only.as_ref().filter(|_| var == lane.var).cloned();
+        let clip = panels
+            .over
+            .as_ref()
+            .filter(|_| exact && lane.clip.is_some())
+            .map(|over| Clip { first: Index::default(), end: lane.range().1.plus(&over.counter(), -(columns as i64)) });
+        let finish = tiles.finish.with(Loop { var: Var::Column, extent: panels.width, clip }, &at);
+        // The last panel is summed in whole vectors, which the operand's padding allows.
+        let (vector, body) = (self.profile.lanes(dtype), tiles.step.map_indices(|index| index.substitute(&at)));
+        let width = panels.width.next_multiple_of(vector).min(columns);
+        let rows = match width <= vector && forms.vectors == Vectors::Explicit {
+            true => Jam::even(tiles.rows.over.clone(), forms.narrow_tile_rows),
+            false => tiles.rows.clone(),
+        };
+        let height = trips(&tiles.across) * rows.over.extent;
+        let rows_outside = self.streams_rows(sum, height);
+        let prefetch = panels
+            .over
+            .as_ref()
+            .filter(|_| !rows_outside)
+            .and_then(|over| self.prefetch(&body.values[sum.vectors], over, steps, tiles));
+        let parts = vec![Part {
+            steps: steps.to_vec(),
+            lane: Some(Loop::whole(Var::Column, width)),
+            body,
+            term: sum.term,
+            prefetch,
+        }];
+        let fold = Fold { op: ReduceOp::Sum, dtype, width, form: FoldForm::Tile, parts, ending: Ending::Each, finish };
+        let (fold, over) = (vec![Stmt::Fold(Box::new(fold))], Vec::from_iter(panels.over));
+        match &over[..] {
+            // One row has too few sums to hide their latency, so it takes several panels at once.
+            [over] if rows.over.extent == 1 && forms.lone_row_panels > 1 => {
+                nested(&tiles.across, vec![Stmt::Jam(Jam::even(over.clone(), forms.lone_row_panels), fold)])
+            }
+            _ if rows_outside => nested(&tiles.across, vec![Stmt::Jam(rows, nested(&over, fold))]),
+            _ => nested(&over, nested(&tiles.across, vec![Stmt::Jam(rows, fold)])),
+        }
+    }
+
+    /// Whether each block of rows meets every panel before the next block starts. The rows and the target are
+    /// then passed over once, from end to end, which pays if the vector operand is small and they are not.
+    fn streams_rows(&self, sum: &Sum<'_>, height: usize) -> bool {
+        let (depth, width) = (trips(sum.steps), sum.lane.extent);
+        let (panels, rows) = (depth * width, height * (depth + width));
+        let room = self.profile.forms.resident_share * self.profile.target.cache_bytes[1] as f64;
+        (panels * sum.dtype.size()) as f64 <= room && rows >= 2 * panels
     }
 
     /// Takes the outermost of the `steps` out of a sum that is too long for one accumulator, cutting one in two
@@ -138,12 +191,20 @@ impl Lowering<'_> {
         let apart = plain.step.loads().all(|(operand, _)| place(operand) != place(next.target));
         // A border is filled beforehand, which must not destroy what the tiles read or another stage wrote.
         let may_fill = next.border.is_none() || place(next.target) == Place::Local(next.target);
-        (contiguous && apart && may_fill).then(|| Tiles { finish, fill: next.border, ..plain.clone() })
+        (contiguous && apart && may_fill).then(|| Tiles { finish, border: next.border, ..plain.clone() })
     }
 
-    /// Cuts tiles of at most `most` rows from the innermost axes that continue each other in the target.
-    /// A C compiler then sees that the rows' stores are apart.
-    fn with_rows(&self, mut tiles: Tiles, most: usize) -> Tiles {
+    /// Cuts `tiles`, which take `depth` steps, into blocks of at most `most` rows.
+    fn with_best_rows(&self, tiles: Tiles, most: usize, depth: usize) -> Tiles {
+        let may_jump = self.profile.forms.vectors == Vectors::Explicit && tiles.across.len() > 1;
+        let jumping = may_jump.then(|| self.with_rows(tiles.clone(), most, true));
+        let even = self.with_rows(tiles, most, false);
+        jumping.filter(|jumping| self.row_time(jumping, depth) < self.row_time(&even, depth)).unwrap_or(even)
+    }
+
+    /// Takes the rows from the innermost axes that continue each other in the target, so that a C compiler
+    /// sees that their stores are apart. With `jumps`, it takes any axes, and a row's address may need a division.
+    fn with_rows(&self, mut tiles: Tiles, most: usize, jumps: bool) -> Tiles {
         tiles.across.sort_by_key(|axis| std::cmp::Reverse(tiles.finish.store.at.stride(axis.var)));
         tiles.split_at_panels(self.profile.forms.least_panel_rows);
         let (mut spanned, mut over) = (Vec::<Loop>::new(), Loop::whole(Var::Row, 1));
@@ -154,7 +215,7 @@ impl Lowering<'_> {
         while let Some(outer) = tiles.across.pop_if(|outer| {
             over.clip.is_none()
                 && outer.var != Var::Panel
-                && continues(&tiles.finish.store.at, outer, spanned.last(), over.extent)
+                && (jumps || continues(&tiles.finish.store.at, outer, spanned.last(), over.extent))
         }) {
             over = outer.around(&over);
             spanned.insert(0, outer);
@@ -180,12 +241,15 @@ impl Lowering<'_> {
         tiles
     }
 
-    /// The time of one step of the sum for each row.
-    fn row_time(&self, tiles: &Tiles) -> f64 {
-        let vectors = self.profile.forms.tile_vectors;
-        let times =
-            tiles.rows.blocks.iter().map(|blocks| blocks.count as f64 * self.profile.step_time(blocks.rows, vectors));
-        times.sum::<f64>() / tiles.rows.over.extent as f64
+    /// The time that each row of a panel takes, in vector multiply-adds.
+    fn row_time(&self, tiles: &Tiles, depth: usize) -> f64 {
+        let (vectors, costs) = (self.profile.forms.tile_vectors, &self.profile.costs);
+        let time = |blocks: &Blocks| {
+            blocks.count as f64 * (depth as f64 * self.profile.step_time(blocks.rows, vectors) + costs.tile_setup)
+        };
+        let divisions = tiles.step.indices().chain(tiles.finish.indices()).map(Index::complexity).max().unwrap_or(0);
+        tiles.rows.blocks.iter().map(time).sum::<f64>() / tiles.rows.over.extent as f64
+            + costs.division * divisions as f64
     }
 
     /// The element of the next panel that a step fetches ahead, if the `vectors` are an operand that lies in
@@ -222,7 +286,6 @@ impl Tiles {
         let (Update::Set(sum), dtype) = (store.update, body.dtypes[0]) else { return };
         let so_far = body.push(Value::Instr(Instr::Load { array: store.memory, at: vec![store.at.clone()] }), dtype);
         store.update = Update::Set(body.push(Value::Instr(Instr::Binary(BinaryOp::Add, so_far, sum)), dtype));
-        self.fill = Some(ReduceOp::Sum.identity(dtype));
     }
 
     /// Keeps the rows of a tile within one panel, if the scalars are stored in panels of at least `least` rows.
@@ -248,7 +311,7 @@ impl Tiles {
 struct Panels {
     /// The loop over them, whose counter is that of the lane loop; or else the number of the only one.
     over: Option<Loop>,
-    first: Option<Index>,
+    only: Option<Index>,
     width: usize,
 }
 
@@ -260,10 +323,10 @@ impl Panels {
             let end = lane.range().1.offset(columns as i64 - 1).div_mod(columns as i64).0;
             let clip = Some(Clip { first: Index::default(), end });
             let over = Loop { var: lane.var, extent: lane.extent.div_ceil(columns), clip };
-            return vec![Self { over: Some(over), first: None, width: columns }];
+            return vec![Self { over: Some(over), only: None, width: columns }];
         }
-        let whole = Self { over: Some(Loop::whole(lane.var, count)), first: None, width: columns };
-        let last = Self { over: None, first: Some((count as i64).into()), width: rest };
+        let whole = Self { over: Some(Loop::whole(lane.var, count)), only: None, width: columns };
+        let last = Self { over: None, only: Some((count as i64).into()), width: rest };
         [(count > 0).then_some(whole), (rest > 0).then_some(last)].into_iter().flatten().collect()
     }
 }

@@ -8,6 +8,10 @@ use crate::ir::{DType, Scalar};
 use crate::kernel::{ArrayId, Instr};
 use crate::loops::{Binding, Body, Ending, Extreme, Fold, Loop, Part, Stmt, Store, Sweep, Update, Value};
 
+/// A long lane loop of at most this many values is unrolled this many times. No other loop is.
+const SHORT_BODY: usize = 8;
+const UNROLLED: usize = 4;
+
 impl Writer<'_> {
     /// Writes `stmts`, whose leaves each do these `rows` at once.
     pub(super) fn statements(&mut self, stmts: &[Stmt], rows: &[Binding]) {
@@ -93,6 +97,7 @@ impl Writer<'_> {
             self.line(format_args!("const i64 end = {};", index::plain(&end)));
             self.line(format_args!("i64 {var} = {};", index::plain(&first)));
             if extent >= width {
+                self.unroll(sweep, rows, extent / width);
                 self.block(format_args!("for (; {var} + {width} <= end; {var} += {width})"), |own| {
                     vector(own, Count::Known(width))
                 });
@@ -110,12 +115,20 @@ impl Writer<'_> {
             });
         }
         if extent >= width {
+            self.unroll(sweep, rows, extent / width);
             let head = format!("for (i64 {var} = 0; {var} < {}; {var} += {width})", extent - rest);
             self.block(head, |own| vector(own, Count::Known(width)));
         }
         if rest > 0 {
             self.line(format_args!("const i64 {var} = {};", extent - rest));
             vector(self, Count::Known(rest));
+        }
+    }
+
+    /// Asks the compiler to unroll the next loop, of this many `trips`, if its counting would rival its work.
+    fn unroll(&mut self, sweep: &Sweep, rows: &[Binding], trips: usize) {
+        if sweep.body.size() * rows.len() <= SHORT_BODY && trips >= UNROLLED * UNROLLED {
+            self.line(format_args!("#pragma GCC unroll {UNROLLED}"));
         }
     }
 

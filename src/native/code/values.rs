@@ -39,13 +39,12 @@ pub(super) struct Lanes {
 pub(super) struct Named {
     pub name: String,
     pub is_vector: bool,
-    /// Whether it is a constant other than NaN.
-    is_number: bool,
+    constant: Option<f64>,
 }
 
 impl Named {
     pub fn variable(name: String, is_vector: bool) -> Self {
-        Self { name, is_vector, is_number: false }
+        Self { name, is_vector, constant: None }
     }
 }
 
@@ -169,7 +168,7 @@ impl Writer<'_> {
                     (Value::Unused, _) => Named::default(),
                     (Value::Accumulator, _) => instance.accumulator.clone(),
                     (&Value::Instr(Instr::Const(value)), _) => {
-                        Named { name: scalar::literal(value), is_vector: false, is_number: !value.to_f64().is_nan() }
+                        Named { name: scalar::literal(value), is_vector: false, constant: Some(value.to_f64()) }
                     }
                     (_, Some(lanes)) if varies => {
                         Named::variable(self.vector_value(scope, instance, lanes, number), true)
@@ -243,12 +242,12 @@ impl Writer<'_> {
             }),
             Value::Instr(Instr::Unary(op, a)) => family.unary(op, dtypes[a], &of(a)),
             Value::Instr(Instr::Binary(op, a, b)) => {
-                let (x, y, is_number) = (of(a), of(b), |value: ValueId| instance.values[value].is_number);
+                let (x, y, constant) = (of(a), of(b), |value: ValueId| instance.values[value].constant);
                 family.binary(
                     op,
                     dtypes[a],
-                    Operand { name: &x, is_number: is_number(a) },
-                    Operand { name: &y, is_number: is_number(b) },
+                    Operand { name: &x, constant: constant(a) },
+                    Operand { name: &y, constant: constant(b) },
                 )
             }
             Value::Instr(Instr::Select(condition, a, b)) => Some(family.select(dtype, &of(condition), &of(a), &of(b))),
@@ -287,10 +286,23 @@ impl Writer<'_> {
             Some(1) if lanes.is_whole() => format!("load_{ty}(&{first})"),
             Some(1) if dtype == DType::F32 && !family.wide => format!("load_masked(&{first}, {})", lanes.count),
             Some(1) => format!("load_some_{ty}(&{first}, {})", lanes.count),
-            Some(2) if lanes.is_whole() => {
-                // The second load overlaps the first, so that it ends with the last element that is needed.
-                let [low, high] = [0, count - 1].map(|from| format!("load_{ty}(&{first} + {from})"));
-                family.shuffle(element, &low, &high, (0..count).map(|lane| 2 * lane + usize::from(2 * lane >= count)))
+            Some(stride @ 2..=4) if lanes.is_whole() => {
+                // Each load adds the lanes that lie in it. The last ends with the last element that is needed.
+                let (stride, mut picked) = (stride as usize, format!("load_{ty}(&{first})"));
+                let mut places = Vec::from_iter((0..count).map(|lane| lane * stride % count));
+                for from in (1..stride).map(|load| (load * count).min((count - 1) * stride + 1 - count)) {
+                    let source = |lane: usize| {
+                        (lane * stride).checked_sub(from).filter(|&at| at < count).map_or(places[lane], |at| count + at)
+                    };
+                    picked = family.shuffle(
+                        element,
+                        &picked,
+                        &format!("load_{ty}(&{first} + {from})"),
+                        (0..count).map(source),
+                    );
+                    places = Vec::from_iter(0..count);
+                }
+                picked
             }
             Some(-1) if lanes.is_whole() => {
                 let all = self.name(scope, &ty, format!("load_{ty}(&{first} - {})", count - 1));
@@ -358,7 +370,7 @@ impl Writer<'_> {
 
 /// `op` of two vectors of `family`, or else of two scalars. Every fold's operator has a vector form.
 pub(super) fn folded(op: ReduceOp, dtype: DType, family: Option<Family>, a: &str, b: &str) -> String {
-    let (op, operand): (BinaryOp, _) = (op.binary(), |name| Operand { name, is_number: false });
+    let (op, operand): (BinaryOp, _) = (op.binary(), |name| Operand { name, constant: None });
     let whole = family.and_then(|family| family.binary(op, dtype, operand(a), operand(b)));
     whole.unwrap_or_else(|| scalar::binary(op, dtype, a, b))
 }

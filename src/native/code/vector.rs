@@ -11,11 +11,11 @@ pub(super) struct Family {
     pub wide: bool,
 }
 
-/// A vector operand, and whether it is known to hold no NaN.
+/// A vector operand, and its value if it is a constant.
 #[derive(Clone, Copy)]
 pub(super) struct Operand<'a> {
     pub name: &'a str,
-    pub is_number: bool,
+    pub constant: Option<f64>,
 }
 
 impl Family {
@@ -120,9 +120,12 @@ impl Family {
                     false => self.select(dtype, &self.mask(&format!("{a} {beats} {b}")), a, b),
                 };
                 // The plain form gives `b` where either is NaN.
-                match (!float || left.is_number, right.is_number) {
-                    (true, _) => plain,
-                    (_, true) => self.select(dtype, &self.mask(&format!("{a} {loses} {b}")), b, a),
+                match (left.constant.filter(|a| !a.is_nan()), right.constant.filter(|b| !b.is_nan())) {
+                    _ if !float => plain,
+                    (Some(_), _) => plain,
+                    // The operands may trade places, unless they are zeros of different signs.
+                    (_, Some(constant)) if constant != 0.0 && single => format!("{function}_f32_v({b}, {a})"),
+                    (_, Some(_)) => self.select(dtype, &self.mask(&format!("{a} {loses} {b}")), b, a),
                     _ => self.select(dtype, &self.mask(&format!("{a} != {a}")), a, &plain),
                 }
             }
