@@ -4,15 +4,19 @@
 //! its best, so a burst of other work on the machine spoils no one program's time.
 
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{fmt, thread};
 
+use super::native;
 use super::statistics::typical;
-use crate::run::{Executable, Toolchain};
+use crate::plan::Plan;
+use crate::run::compiler::CCompiler;
+use crate::run::{Executable, Timed, Toolchain, cache};
 use crate::select::Watch;
-use crate::{Options, Result};
+use crate::{Emitter, Optimized, Options, Result, Session, SessionOptions, Tensor};
 
 const ROUNDS: usize = 9;
 /// About how long each program runs in a round, in nanoseconds, and the fewest and most runs in it.
@@ -23,10 +27,37 @@ const MAX_BUILDS: usize = 8;
 
 type Teller = Arc<dyn Fn(&str) + Send + Sync>;
 
+/// What a bench builds with.
+#[derive(Clone)]
+pub(super) enum Engine {
+    Futhark(Toolchain),
+    /// `compiler` is the identity of the C compiler that the options name.
+    Native {
+        options: Box<SessionOptions>,
+        compiler: String,
+    },
+}
+
+/// A plan that is ready to run.
+pub(super) enum Built {
+    Futhark(Executable),
+    Native(Box<Session>),
+}
+
+impl Built {
+    /// The outputs of `optimized`, which it was built from, and the times of `runs` runs.
+    pub fn time(&self, optimized: &Optimized, inputs: &[Tensor], runs: usize) -> Result<Timed> {
+        match self {
+            Self::Futhark(executable) => executable.time(optimized.weights(), inputs, runs),
+            Self::Native(session) => native::time_calls(session, inputs, runs),
+        }
+    }
+}
+
 /// Builds and times programs on this machine.
 #[derive(Clone)]
 pub struct Bench {
-    pub(super) toolchain: Toolchain,
+    pub(super) engine: Engine,
     pub(super) plans: usize,
     pub(super) seed: u64,
     pub(super) verify: bool,
@@ -37,9 +68,20 @@ impl Bench {
     /// How many plans of a program are timed unless told otherwise.
     pub const DEFAULT_PLANS: usize = 10;
 
-    /// A bench that builds with `toolchain`, and caches where it does.
+    /// A bench that builds Futhark with `toolchain`, and caches where it does.
     pub fn new(toolchain: Toolchain) -> Self {
-        Self { toolchain, plans: Self::DEFAULT_PLANS, seed: 0, verify: false, progress: None }
+        Self::of(Engine::Futhark(toolchain))
+    }
+
+    /// A bench for the native engine, with the C compiler and the cache of `options`. It plans for that
+    /// engine, whatever emitter it is later given.
+    pub fn native(options: &SessionOptions) -> Result<Self> {
+        let compiler = CCompiler::find(options.c_compiler.as_deref(), &[])?.identity().into();
+        Ok(Self::of(Engine::Native { options: Box::new(options.clone()), compiler }))
+    }
+
+    fn of(engine: Engine) -> Self {
+        Self { engine, plans: Self::DEFAULT_PLANS, seed: 0, verify: false, progress: None }
     }
 
     /// Times this many plans of each program, where it has as many. Each model's pick is always timed.
@@ -72,22 +114,53 @@ impl Bench {
         Watch(&options.cancel).check()
     }
 
-    /// Builds `sources` on all cores. Each will run on the threads that `options` plan for.
-    pub(super) fn build(&self, sources: &[&str], options: &Options) -> Result<Vec<Executable>> {
-        let (target, next) = (options.target()?, AtomicUsize::new(0));
-        let built: Vec<OnceLock<Result<Executable>>> = sources.iter().map(|_| OnceLock::new()).collect();
+    /// `options`, for the emitter whose code this bench times.
+    pub(super) fn planning(&self, options: &Options) -> Options {
+        let emitter = if let Engine::Native { .. } = self.engine { Emitter::Native } else { options.emitter };
+        Options { emitter, ..options.clone() }
+    }
+
+    /// The file in the cache for a measurement that depends on the compilers and on `parts`.
+    pub(super) fn measurement(&self, parts: &[&[u8]]) -> Option<PathBuf> {
+        match &self.engine {
+            Engine::Futhark(toolchain) => toolchain.measurement(parts),
+            Engine::Native { options, compiler } => {
+                Some(options.cache.as_ref()?.join("times").join(compiler).join(cache::digest(parts)))
+            }
+        }
+    }
+
+    /// Builds `optimized`, to run on the threads that it was planned for.
+    pub(super) fn build(&self, optimized: &Optimized, options: &Options) -> Result<Built> {
+        Ok(match &self.engine {
+            Engine::Futhark(toolchain) => Built::Futhark(executable(toolchain, optimized.futhark(), options)?),
+            Engine::Native { options: native, .. } => {
+                Built::Native(Box::new(session(native, optimized.plan(), optimized.weights(), options)?))
+            }
+        })
+    }
+
+    /// What `build` makes of each of `sources`, on all cores.
+    pub(super) fn build_all<S: Sync, B: Send + Sync>(
+        &self,
+        sources: &[S],
+        options: &Options,
+        build: impl Fn(&S) -> Result<B> + Sync,
+    ) -> Result<Vec<B>> {
+        let next = AtomicUsize::new(0);
+        let built: Vec<OnceLock<Result<B>>> = sources.iter().map(|_| OnceLock::new()).collect();
         let work = || {
             let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
             for number in numbers.take_while(|&number| number < sources.len()) {
                 let step = self.step(options, format_args!("building {} of {}", number + 1, sources.len()));
-                let result = step.and_then(|()| self.toolchain.build(sources[number], target.backend));
+                let result = step.and_then(|()| build(&sources[number]));
                 if built[number].get_or_init(|| result).is_err() {
                     next.store(sources.len(), Ordering::Relaxed);
                 }
             }
         };
         thread::scope(|scope| (0..builders()).for_each(|_| drop(scope.spawn(work))));
-        built.into_iter().filter_map(OnceLock::into_inner).map(|one| Ok(one?.threads(target.threads))).collect()
+        built.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
     /// The time of each of `count` programs. `run` gives the times of so many runs of one of them,
@@ -119,6 +192,18 @@ impl fmt::Debug for Bench {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Bench").field("plans", &self.plans).field("seed", &self.seed).finish_non_exhaustive()
     }
+}
+
+/// Builds Futhark `source`, to run on the threads that `options` plan for.
+pub(super) fn executable(toolchain: &Toolchain, source: &str, options: &Options) -> Result<Executable> {
+    let target = options.target()?;
+    Ok(toolchain.build(source, target.backend)?.threads(target.threads))
+}
+
+/// The same for a plan on the native engine.
+pub(super) fn session(native: &SessionOptions, plan: &Plan, weights: &[Tensor], options: &Options) -> Result<Session> {
+    let optimizer = Options { threads: Some(plan.target().threads), ..options.clone() };
+    Session::from_plan(plan, weights, &SessionOptions { optimizer, ..native.clone() })
 }
 
 pub(super) fn cores() -> usize {

@@ -37,10 +37,11 @@ struct Probe {
 }
 
 impl Bench {
-    /// Fits the roofline model to this machine, for the back end, threads and vector width of `options`.
+    /// Fits the roofline model to this machine, for the bench's engine and the back end, threads and vector width of `options`.
     ///
     /// Probes are built and timed in groups. A group that would end after `limit` is left out, but never the first.
     pub fn calibrate(&self, options: &Options, limit: Duration) -> Result<Calibration> {
+        let options = &self.planning(options);
         let (began, start, target) = (Instant::now(), options.roofline()?, options.target()?);
         self.step(options, "choosing probes")?;
         let probes = choose(options, &start)?;
@@ -53,9 +54,7 @@ impl Bench {
             let isolated = group.iter().map(|probe| Isolated::new(probe.kernel.clone(), options));
             let times = self.time_isolated(&Vec::from_iter(&isolated.collect::<Result<Vec<_>>>()?), options)?;
             for (probe, time) in group.iter().zip(times) {
-                let Some(time) = time else {
-                    bail!(Runtime, "the probe `{}` failed to run on `{}`", probe.name, target.backend)
-                };
+                let Some(time) = time else { bail!(Runtime, "the probe `{}` failed to run", probe.name) };
                 timed.push((probe, time));
             }
             (longest, skipped) = (longest.max(group_began.elapsed()), skipped - group.len());
@@ -89,8 +88,8 @@ impl Bench {
 
 /// The kernels to time: every probe in its best tiling first, then in the others.
 fn choose(options: &Options, model: &Roofline) -> Result<Vec<Probe>> {
-    let Options { futhark, threads, vector_bytes, cancel, .. } = options.clone();
-    let options = Options { futhark, threads, vector_bytes, cancel, ..Options::default() };
+    let Options { emitter, futhark, threads, vector_bytes, cancel, .. } = options.clone();
+    let options = Options { emitter, futhark, threads, vector_bytes, cancel, ..Options::default() };
     let (profile, mut chosen) = (options.profile()?, Vec::new());
     for probe in probes() {
         let (name, program) = probe?;

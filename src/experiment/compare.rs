@@ -116,19 +116,19 @@ impl Bench {
     ) -> Result<ProgramTimes> {
         ensure!(!models.is_empty(), "there is no cost model to compare");
         crate::Input::check_all(program.inputs(), inputs)?;
+        let options = &self.planning(options);
         let (sampled, profile) = (self.sample(program, models, options)?, options.profile()?);
         let plans: Vec<&Plan> = sampled.iter().map(|each| each.optimized.plan()).collect();
         let predicted = models.iter().map(|model| predict(&plans, &**model, &profile)).collect::<Result<Vec<_>>>()?;
-        let built = self.build(&Vec::from_iter(sampled.iter().map(|each| each.optimized.futhark())), options)?;
+        let built = self.build_all(&sampled, options, |each| self.build(&each.optimized, options))?;
 
         let mut wanted =
             self.verify.then(|| self.step(options, "verifying").and_then(|()| program.run(inputs))).transpose()?;
         let mut checked = vec![false; plans.len()];
         let times = self.race(plans.len(), options, |number, runs| {
             let place = format!("plan {number} ({})", sampled[number].origin);
-            let timed = built[number]
-                .time(sampled[number].optimized.weights(), inputs, runs)
-                .map_err(|error| error.at(&place))?;
+            let timed =
+                built[number].time(&sampled[number].optimized, inputs, runs).map_err(|error| error.at(&place))?;
             let wanted = wanted.get_or_insert_with(|| timed.outputs.clone());
             if !std::mem::replace(&mut checked[number], true)
                 && timed.outputs != *wanted

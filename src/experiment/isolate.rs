@@ -1,19 +1,22 @@
 //! Timing kernels on their own.
 //!
-//! A kernel becomes a plan of one launch, and is emitted as any plan is. Much of a build's time goes
-//! on Futhark's runtime, so several such programs are built as the modules of one.
+//! A kernel becomes a plan of one launch, and is emitted as any plan is. Much of a Futhark build's time
+//! goes on its runtime, so there several such programs are built as the modules of one.
 
 use std::fmt::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::Bench;
-use super::bench::builders;
+use super::bench::{Engine, builders, executable, session};
+use super::{Bench, native};
 use crate::cost::{CostModel, KernelFeatures, checked_cost};
 use crate::ir::regions::{Function, Region, Slot, Step};
 use crate::ir::{Input, Value};
 use crate::kernel::{Kernel, Role};
+use crate::plan::Plan;
+use crate::run::{Executable, Toolchain};
 use crate::select::{Choice, Global, Launch, Origin};
 use crate::{ErrorKind, Options, Program, Result, Scalar, Tensor, TensorType, futhark, plan};
 
@@ -44,11 +47,8 @@ pub struct KernelTimes {
     pub kernels: Vec<KernelTime>,
 }
 
-/// A Futhark program that launches one kernel, once.
-pub(super) struct Isolated {
-    pub source: String,
-    operands: Vec<TensorType>,
-}
+/// A plan that launches one kernel, once.
+pub(super) struct Isolated(Plan);
 
 impl Isolated {
     pub fn new(kernel: Arc<Kernel>, options: &Options) -> Result<Self> {
@@ -92,7 +92,7 @@ impl Isolated {
             outputs: writes.map(|number| (number, Slot(number))).collect(),
         }];
         let plan = plan::build(&program, &function, &choices, &[], &options.target()?, None)?.finish()?;
-        Ok(Self { source: futhark::emit(&plan, &options.futhark), operands })
+        Ok(Self(plan))
     }
 
     /// Floats between 0.5 and 1, which stay clear of subnormals and NaN, and zeros, which index any axis.
@@ -105,34 +105,66 @@ impl Isolated {
             bytes.truncate(ty.bytes());
             Tensor::from_bytes(ty.clone(), bytes)
         };
-        self.operands.iter().map(one).collect()
+        self.0.inputs().iter().map(|input| one(&input.ty)).collect()
     }
 }
 
 impl Bench {
     /// The time of each kernel; none for one that fails on made-up operands, as an index may.
     pub(super) fn time_isolated(&self, kernels: &[&Isolated], options: &Options) -> Result<Vec<Option<f64>>> {
+        let unless_failed = |times: Result<Vec<Duration>>| match times {
+            Err(error) if error.kind() == ErrorKind::Runtime => Ok(Vec::new()),
+            times => times,
+        };
+        match &self.engine {
+            Engine::Futhark(toolchain) => {
+                let built = self.build_modules(toolchain, kernels, options)?;
+                self.race(kernels.len(), options, |number, runs| {
+                    let (entry, inputs) = (format!("e{number}"), kernels[number].inputs()?);
+                    let timed = built[number % built.len()].time_entry(&entry, &[], &inputs, runs);
+                    unless_failed(timed.map(|timed| timed.times))
+                })
+            }
+            Engine::Native { options: native, .. } => {
+                let built = self.build_all(kernels, options, |kernel| session(native, &kernel.0, &[], options))?;
+                self.race(kernels.len(), options, |number, runs| {
+                    unless_failed(native::time_launches(&built[number], &kernels[number].inputs()?, runs))
+                })
+            }
+        }
+    }
+
+    /// A text that differs wherever the code of `kernel` does.
+    pub(super) fn code_key(&self, kernel: &Isolated, options: &Options) -> String {
+        match self.engine {
+            Engine::Futhark(_) => futhark::emit(&kernel.0, &options.futhark),
+            Engine::Native { .. } => kernel.0.to_json() + env!("EGGJA_SOURCE_HASH"),
+        }
+    }
+
+    /// Deals `kernels` out to a few Futhark programs, in which the entry point of the `n`th is `en`.
+    fn build_modules(
+        &self,
+        toolchain: &Toolchain,
+        kernels: &[&Isolated],
+        options: &Options,
+    ) -> Result<Vec<Executable>> {
         let builds = kernels.len().div_ceil(BATCH).next_multiple_of(builders()).min(kernels.len());
         let mut sources = vec![String::new(); builds];
         for (number, kernel) in kernels.iter().enumerate() {
-            let module = kernel.source.replace("entry main", "def main");
+            let module = futhark::emit(&kernel.0, &options.futhark).replace("entry main", "def main");
             let _ = writeln!(
                 sources[number % builds],
                 "module m{number} = {{\n{module}\n}}\nentry e{number} = m{number}.main"
             );
         }
-        let built = self.build(&Vec::from_iter(sources.iter().map(String::as_str)), options)?;
-        self.race(kernels.len(), options, |number, runs| {
-            match built[number % builds].time_entry(&format!("e{number}"), &[], &kernels[number].inputs()?, runs) {
-                Err(error) if error.kind() == ErrorKind::Runtime => Ok(Vec::new()),
-                timed => Ok(timed?.times),
-            }
-        })
+        self.build_all(&sources, options, |source| executable(toolchain, source, options))
     }
 
     /// Times, each on its own, the distinct kernels of the plans that [`compare`](Self::compare) would
     /// build for `program`, which is called `name`. The model is that of `options`.
     pub fn time_kernels(&self, name: &str, program: &Program, options: &Options) -> Result<KernelTimes> {
+        let options = &self.planning(options);
         let (model, profile) = (options.model()?, options.profile()?);
         let mut kernels = IndexMap::new();
         for sampled in self.sample(program, std::slice::from_ref(&model), options)? {

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Bench;
-use super::bench::cores;
+use super::bench::{Engine, cores};
 use super::isolate::Isolated;
 use super::statistics::median;
 use crate::cost::{CostModel, KernelInfo, Roofline};
@@ -31,10 +31,12 @@ pub struct Measured {
 }
 
 impl Measured {
-    /// A model for the target and the Futhark settings of `options`.
+    /// A model for the target and the Futhark settings of `options`, on the bench's engine.
     pub fn new(bench: Bench, options: &Options) -> Result<Self> {
-        let mut options = Options { cost: None, ..options.clone() };
-        options.futhark.target_version = bench.toolchain.version();
+        let mut options = Options { cost: None, ..bench.planning(options) };
+        if let Engine::Futhark(toolchain) = &bench.engine {
+            options.futhark.target_version = toolchain.version();
+        }
         (options.futhark.emit_comments, options.futhark.mangle_names) = (false, false);
         Ok(Self { bench, screen: options.roofline()?, options, ratios: Mutex::default() })
     }
@@ -46,8 +48,9 @@ impl Measured {
     /// The times of `kernels`, from the cache where it has them.
     fn times(&self, kernels: &[Isolated]) -> Result<Vec<Option<f64>>> {
         let machine = format!("{} {} {:?}", processor(), cores(), self.options.target()?);
-        let file =
-            |kernel: &Isolated| self.bench.toolchain.measurement(&[machine.as_bytes(), kernel.source.as_bytes()]);
+        let file = |kernel: &Isolated| {
+            self.bench.measurement(&[machine.as_bytes(), self.bench.code_key(kernel, &self.options).as_bytes()])
+        };
         let read = |file: PathBuf| {
             fs::read_to_string(file).ok()?.parse().ok().filter(|time: &f64| time.is_normal() && *time > 0.0)
         };
@@ -67,7 +70,10 @@ impl Measured {
 
     fn measure(&self, kernels: &[KernelInfo<'_>]) -> Result<()> {
         let target = self.options.target()?;
-        ensure!(kernels.iter().all(|info| *info.target == target), "it was made for another back end or thread count");
+        ensure!(
+            kernels.iter().all(|info| *info.target == target),
+            "it was made for another engine, back end, float tier or thread count"
+        );
         let (mut ratios, mut seen) = (self.ratios(), FxHashSet::default());
         let mut is_new = |kernel| !ratios.contains_key(kernel) && seen.insert(kernel);
         let new: Vec<_> = kernels.iter().filter(|info| !info.kernel.stages.is_empty() && is_new(info.kernel)).collect();

@@ -1,6 +1,7 @@
 //! Cost-model experiments: calibrating a model, judging it against real times, and sweeping it.
 //!
-//! A [`Bench`] builds and times through the real compiler. Times are in nanoseconds, as the stock
+//! A [`Bench`] builds and times through the real compilers, for Futhark or for the native engine.
+//! Times are in nanoseconds, as the stock
 //! models' costs are. `docs/cost-models.md` has the method.
 
 mod bench;
@@ -10,6 +11,7 @@ mod csv;
 mod fit;
 mod isolate;
 mod measured;
+mod native;
 mod pages;
 mod probes;
 mod sample;
@@ -29,20 +31,23 @@ pub use sweep::{Sweep, SweepPoint};
 use crate::cost::{CostModel, Kernels, ModelFile, Traffic};
 use crate::error::bail;
 use crate::run::Toolchain;
-use crate::{Options, Result};
+use crate::{Emitter, Options, Result, SessionOptions};
 
 /// The names that [`model`] knows.
 pub const MODEL_NAMES: &[&str] = &["roofline", "traffic", "kernels", "measured"];
 
-/// The model with one of the [`MODEL_NAMES`], for the back end of `options`, or else the one in the
+/// The model with one of the [`MODEL_NAMES`], for the emitter and back end of `options`, or else the one in the
 /// file at that path.
 pub fn model(name: &str, options: &Options) -> Result<Arc<dyn CostModel>> {
     Ok(match name {
         "traffic" => Arc::new(Traffic),
         "kernels" => Arc::new(Kernels),
         "measured" => {
-            let toolchain = Toolchain::find().map_err(|error| error.at("cost model `measured`"))?;
-            Arc::new(Measured::new(Bench::new(toolchain), options)?)
+            let bench = match options.emitter {
+                Emitter::Native => Bench::native(&SessionOptions::default()),
+                Emitter::Futhark => Toolchain::find().map(Bench::new),
+            };
+            Arc::new(Measured::new(bench.map_err(|error| error.at("cost model `measured`"))?, options)?)
         }
         _ => Arc::new(roofline(name, options)?),
     })

@@ -9,7 +9,7 @@ use eggja::cost::{CostModel, KernelFeatures, KernelInfo, ModelFile, Roofline};
 use eggja::experiment::{self, Bench, Comparison, Measured, Sweep};
 use eggja::import::{self, LoadOptions, text};
 use eggja::run::{PlanEngine, Toolchain};
-use eggja::{Optimized, Options, Program, Saturated, mismatch};
+use eggja::{Emitter, Optimized, Options, Program, Saturated, SessionOptions, mismatch};
 use serde_json::Value;
 
 const MODEL: &str = include_str!("../fixtures/cost-model-v1.json");
@@ -170,19 +170,31 @@ fn a_screened_model_overrules_its_screen_within_the_shortlist() {
 }
 
 #[test]
-fn measured_times_kernels_once_and_then_reads_the_cache() {
-    let (cache, steps, program) = (tempfile::tempdir().unwrap(), Arc::new(AtomicUsize::new(0)), program(LOOKUP));
+fn measured_times_futharks_kernels_once_and_then_reads_the_cache() {
+    let cache = tempfile::tempdir().unwrap();
+    measured_times_kernels_once(&Bench::new(Toolchain::find().unwrap().cache_in(cache.path())), Emitter::Futhark);
+}
+
+#[test]
+fn measured_times_native_kernels_once_and_then_reads_the_cache() {
+    let (cache, mut session) = (tempfile::tempdir().unwrap(), SessionOptions::default());
+    session.cache = Some(cache.path().into());
+    measured_times_kernels_once(&Bench::native(&session).unwrap(), Emitter::Native);
+}
+
+fn measured_times_kernels_once(bench: &Bench, emitter: Emitter) {
+    let (steps, program, mut stock) = (Arc::new(AtomicUsize::new(0)), program(LOOKUP), Options::default());
+    stock.emitter = emitter;
     let select = || {
-        let counter = steps.clone();
-        let bench = Bench::new(Toolchain::find().unwrap().cache_in(cache.path()));
-        let bench = bench.progress(move |_| _ = counter.fetch_add(1, Ordering::Relaxed));
-        let optimized = eggja::optimize(&program, &under(Arc::new(Measured::new(bench, &Options::default()).unwrap())));
-        (optimized.unwrap(), steps.swap(0, Ordering::Relaxed))
+        let (counter, mut options) = (steps.clone(), stock.clone());
+        let bench = bench.clone().progress(move |_| _ = counter.fetch_add(1, Ordering::Relaxed));
+        options.cost = Some(Arc::new(Measured::new(bench, &stock).unwrap()));
+        (eggja::optimize(&program, &options).unwrap(), steps.swap(0, Ordering::Relaxed))
     };
     let ((first, timed), (second, again)) = (select(), select());
     assert!(timed > 0 && again == 0);
     assert_eq!((first.plan(), &first.report().cost_model[..]), (second.plan(), "measured"));
-    assert_ne!(first.plan().cost(), eggja::optimize(&program, &Options::default()).unwrap().plan().cost());
+    assert_ne!(first.plan().cost(), eggja::optimize(&program, &stock).unwrap().plan().cost());
     assert_right(&program, &first);
 }
 
@@ -203,6 +215,23 @@ fn compare_times_distinct_plans_on_valid_inputs() {
     let (_, csv, said) = eggja(&folder, LOOKUP, "cost kernels p.eggja --plans 1");
     let [names, values] = [0, 1].map(|line| csv.lines().nth(line).expect(&said).split(','));
     assert!(names.zip(values).any(|cell| cell == ("bytes_written", "168.0")), "{csv}");
+}
+
+#[test]
+fn the_native_engine_is_calibrated_and_compared() {
+    let folder = tempfile::tempdir().unwrap();
+    let (code, _, said) = eggja(&folder, ROWS, "cost calibrate -o here.json --engine native --time-limit 0");
+    assert_eq!(code, 0, "{said}");
+    assert!(ModelFile::read(folder.path().join("here.json")).unwrap().fit.unwrap().probes > 0);
+
+    let source = "(input x f32 [40 33] :donate true) (output y (softmax (add x 1)))";
+    let words = "cost compare p.eggja --engine native --plans 3 --verify --json --cost here.json";
+    let (code, json, said) = eggja(&folder, source, words);
+    assert_eq!(code, 0, "{said}");
+    let plans = &serde_json::from_str::<Comparison>(&json).unwrap().programs[0].plans;
+    assert!(plans.len() == 3 && plans.iter().all(|plan| plan.measured_ns > 0.0));
+    let (code, _, said) = eggja(&folder, source, "cost compare p.eggja --engine native --backend cuda");
+    assert!(code == 1 && said.contains("takes no Futhark back end"), "{said}");
 }
 
 #[test]

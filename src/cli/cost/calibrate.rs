@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use eggja::experiment::{self, Bench};
+use eggja::experiment;
 use eggja::run::write_file;
 use eggja::{Backend, Options, Result};
 
-use super::{ToolchainArgs, check_writable, percent, table, watched};
+use super::{EngineArgs, check_writable, percent, table, watched};
 use crate::cli::args::one_of;
 use crate::cli::{console, units};
 
@@ -23,24 +23,23 @@ pub struct Args {
     /// Leave out the probes that would end later than this
     #[arg(long, value_name = "SECONDS", default_value = "240", value_parser = units::parse_seconds)]
     time_limit: Duration,
-    /// The back end
+    /// The Futhark back end
     #[arg(long, default_value_t = Backend::Multicore, value_parser = one_of(Backend::ALL, Backend::name))]
     backend: Backend,
     /// The threads to plan for and to run on [default: 2]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
     #[command(flatten)]
-    toolchain: ToolchainArgs,
+    engine: EngineArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     args.csv.iter().chain([&args.output]).try_for_each(check_writable)?;
-    let (began, toolchain, mut options) = (Instant::now(), args.toolchain.find()?, Options::default());
+    let (began, mut options) = (Instant::now(), Options::default());
     options.threads = args.threads.map(usize::from);
     options.futhark.backend_target = args.backend.name().into();
-    options.futhark.target_version = toolchain.version();
-    let found =
-        watched(Bench::new(toolchain), "calibrating".into(), |bench| bench.calibrate(&options, args.time_limit))?;
+    let bench = args.engine.bench(&mut options)?;
+    let found = watched(bench, "calibrating".into(), |bench| bench.calibrate(&options, args.time_limit))?;
     write_file(&args.output, |out| out.write_all(found.model.to_json().as_bytes()))?;
     args.csv.iter().try_for_each(|path| write_file(path, |out| out.write_all(found.probes.to_csv().as_bytes())))?;
     if found.skipped > 0 {

@@ -7,7 +7,7 @@ use eggja::cost::CostModel;
 use eggja::experiment::{self, Bench, Comparison, KernelTimes, Measured};
 use eggja::{Options, Program, Result, Tensor, import};
 
-use super::{FormatArgs, ToolchainArgs, check_writable, percent, table, watched};
+use super::{EngineArgs, FormatArgs, check_writable, percent, table, watched};
 use crate::cli::args::{self, LoadArgs, OptimizerArgs};
 use crate::cli::{console, units};
 
@@ -44,7 +44,7 @@ struct TrialArgs {
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     #[command(flatten)]
-    toolchain: ToolchainArgs,
+    engine: EngineArgs,
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
@@ -63,7 +63,9 @@ struct Trial {
 
 impl TrialArgs {
     fn read(&self) -> Result<Trial> {
-        let (mut options, mut load) = (self.optimizer.options()?, self.load.options()?);
+        // The models are made below, once the engine is known.
+        let without_cost = OptimizerArgs { cost: Vec::new(), ..self.optimizer.clone() };
+        let (mut options, mut load) = (without_cost.options()?, self.load.options()?);
         let donations = std::mem::take(&mut load.donations);
         let read = |path: &PathBuf| Ok((path.display().to_string(), args::load(path, &load)?));
         let mut programs = self.programs.iter().map(read).collect::<Result<Vec<_>>>()?;
@@ -72,16 +74,17 @@ impl TrialArgs {
             let tries = programs.iter_mut().map(|(name, program)| program.donate(input).map_err(blame(name)));
             tries.reduce(Result::or).transpose()?;
         }
-        let toolchain = self.toolchain.find()?;
-        options.futhark.target_version = self.optimizer.futhark.target_version.unwrap_or(toolchain.version());
-        let bench = Bench::new(toolchain).plans(self.plans.into()).seed(self.seed);
+        let bench = self.engine.bench(&mut options)?.plans(self.plans.into()).seed(self.seed);
+        options.futhark.target_version =
+            self.optimizer.futhark.target_version.unwrap_or(options.futhark.target_version);
         let names = if self.optimizer.cost.is_empty() { &["roofline".into()] } else { &self.optimizer.cost[..] };
         let model = |name: &String| match &name[..] {
             // It must time with the same C compiler as the plans that it is judged by.
             "measured" => Ok(Arc::new(Measured::new(bench.clone(), &options)?) as _),
             _ => experiment::model(name, &options),
         };
-        let models = names.iter().map(model).collect::<Result<_>>()?;
+        let models = names.iter().map(model).collect::<Result<Vec<_>>>()?;
+        options.cost = Some(models[0].clone());
         let given = self.load.inputs.is_some().then_some(load.inputs);
         Ok(Trial { bench, options, models, programs, given, seed: self.seed })
     }

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 
 use eggja::experiment::Bench;
 use eggja::run::{Toolchain, write_file};
-use eggja::{Error, ErrorKind, Result};
+use eggja::{Backend, Emitter, Error, ErrorKind, Options, Result, SessionOptions};
 
+use super::args::one_of;
 use super::console;
 
 /// Calibrate, compare and sweep cost models
@@ -37,17 +38,36 @@ pub fn run(args: &Args) -> Result<()> {
 }
 
 #[derive(clap::Args)]
-struct ToolchainArgs {
+struct EngineArgs {
+    /// What builds and runs the programs that are timed [default: futhark if it is installed, or else native]
+    #[arg(long, value_parser = one_of(Emitter::ALL, Emitter::name))]
+    engine: Option<Emitter>,
     /// The C compiler [default: clang, or else gcc]
     #[arg(long, value_name = "COMMAND")]
     cc: Option<String>,
 }
 
-impl ToolchainArgs {
-    fn find(&self) -> Result<Toolchain> {
-        let toolchain = self.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler)?;
-        toolchain.warning().inspect(|warning| console::note(format_args!("warning: {warning}")));
-        Ok(toolchain)
+impl EngineArgs {
+    /// The bench for the engine. It makes `options` plan for that engine, and for the installed Futhark.
+    fn bench(&self, options: &mut Options) -> Result<Bench> {
+        if self.engine != Some(Emitter::Native) {
+            match self.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler) {
+                Ok(toolchain) => {
+                    toolchain.warning().inspect(|warning| console::note(format_args!("warning: {warning}")));
+                    options.futhark.target_version = toolchain.version();
+                    return Ok(Bench::new(toolchain));
+                }
+                Err(why) if self.engine.is_some() || options.futhark.backend()? != Backend::Multicore => {
+                    return Err(why);
+                }
+                Err(why) => console::note(format_args!("note: timing the native engine, since {why}")),
+            }
+        }
+        options.emitter = Emitter::Native;
+        options.target()?;
+        let mut session = SessionOptions::default();
+        session.c_compiler.clone_from(&self.cc);
+        Bench::native(&session)
     }
 }
 

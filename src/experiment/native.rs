@@ -1,0 +1,68 @@
+//! Timing plans and kernels on the native engine.
+
+use std::time::{Duration, Instant};
+
+use crate::run::Timed;
+use crate::session::Call;
+use crate::{Result, Session, Tensor};
+
+/// A cache line. Inputs start on one, as the buffers that a kernel reads in a plan do.
+const ALIGNMENT: usize = 64;
+
+/// The outputs of `session`, and the times of `runs` whole calls after one to warm up.
+pub(super) fn time_calls(session: &Session, inputs: &[Tensor], runs: usize) -> Result<Timed> {
+    let names = session.inputs().iter().map(|port| port.name.as_str());
+    let outputs = session.run(names.zip(inputs))?.into_tensors();
+    let times = repeat(session, inputs, runs, |call| {
+        let start = Instant::now();
+        call.run().map(|_| start.elapsed())
+    })?;
+    Ok(Timed { outputs, times })
+}
+
+/// The time in the launches of each of `runs` calls. It leaves out the cost of calling, which a plan pays only once.
+pub(super) fn time_launches(session: &Session, inputs: &[Tensor], runs: usize) -> Result<Vec<Duration>> {
+    repeat(session, inputs, runs, |call| Ok(call.profile()?.1.iter().map(|launch| launch.time).sum()))
+}
+
+/// Measures `runs` calls after one to warm up. Donated inputs are set again outside the measurement.
+fn repeat(
+    session: &Session,
+    inputs: &[Tensor],
+    runs: usize,
+    measure: impl Fn(Call<'_>) -> Result<Duration>,
+) -> Result<Vec<Duration>> {
+    let mut copies = Vec::from_iter(inputs.iter().map(|input| Aligned::new(input.bytes())));
+    let mut times = Vec::with_capacity(runs + 1);
+    for _ in 0..=runs.max(1) {
+        let mut call = session.call();
+        for ((port, input), copy) in session.inputs().iter().zip(inputs).zip(&mut copies) {
+            if port.donated {
+                copy.bytes().copy_from_slice(input.bytes());
+            }
+            call.donate(&port.name, input.ty().clone(), copy.bytes())?;
+        }
+        times.push(measure(call)?);
+    }
+    Ok(times.split_off(1))
+}
+
+/// A copy of some bytes that starts on a cache line.
+struct Aligned {
+    memory: Vec<u8>,
+    start: usize,
+}
+
+impl Aligned {
+    fn new(bytes: &[u8]) -> Self {
+        let mut memory = Vec::<u8>::with_capacity(bytes.len() + ALIGNMENT);
+        let start = memory.as_ptr().addr().next_multiple_of(ALIGNMENT) - memory.as_ptr().addr();
+        memory.resize(start, 0);
+        memory.extend_from_slice(bytes);
+        Self { memory, start }
+    }
+
+    fn bytes(&mut self) -> &mut [u8] {
+        &mut self.memory[self.start..]
+    }
+}
