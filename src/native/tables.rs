@@ -183,7 +183,7 @@ impl Writer<'_> {
         write_table(&mut text, "eggja_output", "eggja_outputs", &Vec::from_iter(plan.outputs().iter().map(output)));
 
         let room = |words: usize| (words * WORD).next_multiple_of(APART);
-        let bases_at = plan.arena_bytes().next_multiple_of(APART);
+        let bases_at = (plan.arena_bytes() + crate::plan::ARENA_SLACK).next_multiple_of(APART);
         let swapped_at = bases_at + room(self.addresses.bases);
         let trips_at = swapped_at + room(self.swaps.len());
         let pointers_at = trips_at + room(2 * self.loops.len());
