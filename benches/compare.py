@@ -2,15 +2,18 @@
 """Times Eggja's programs beside ONNX Runtime and TorchInductor, and measures their peak memory.
 
 Needs Linux, futhark and clang on PATH, a release build, and `pip install -r benches/requirements.txt`.
-TorchInductor takes part where `torch` is installed. Every program's answer is checked before it is timed.
+The native engine takes part after `pip install .`, and TorchInductor where `torch` is installed.
+The other contenders of Eggja's go through Futhark. Every program's answer is checked before it is timed.
 """
 
 import argparse
 import importlib.util
 import json
+import os
 import shlex
 import sys
 import tempfile
+import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -24,7 +27,7 @@ from workloads import SUITES, make
 
 TARGET = Path(__file__).resolve().parent.parent / "target"
 MIB = 1 << 20
-ORT, INDUCTOR = "onnxruntime", "inductor"
+NATIVE, ORT, INDUCTOR = "native", "onnxruntime", "inductor"
 
 # `plain` is the heuristic's plan with no axis long enough for a register tile or a lane split.
 VARIANTS = {
@@ -34,7 +37,12 @@ VARIANTS = {
     "plain": ["--strategy=heuristic", f"--vectorize-threshold={1 << 40}"],
 }
 # Each ratio is the first one's time over the second's.
-RATIOS = {"speedup": (ORT, "saturate"), "search earns": ("heuristic", "saturate"), "forms earn": ("plain", "heuristic")}
+RATIOS = {
+    "native speedup": (ORT, NATIVE),
+    "speedup": (ORT, "saturate"),
+    "search earns": ("heuristic", "saturate"),
+    "forms earn": ("plain", "heuristic"),
+}
 
 
 @dataclass
@@ -56,6 +64,17 @@ def measure(case: Case, args: argparse.Namespace, scratch: Path) -> Row:
         timers[name] = program.times
         row.optimize_seconds[name], row.build_seconds[name] = program.optimize_seconds, program.build_seconds
         row.planned_bytes[name], row.peak_bytes[name] = program.planned_bytes, program.peak_bytes()
+    if NATIVE in args.contenders and importlib.util.find_spec("eggja"):
+        import native
+
+        prepare, start = partial(native.prepare, args.flags), time.perf_counter()
+        run = prepare(case, args.threads)
+        row.build_seconds[NATIVE] = time.perf_counter() - start
+        case.check(run(), NATIVE)
+        timers[NATIVE] = partial(rivals.times, run)
+        row.peak_bytes[NATIVE] = rivals.peak_bytes(prepare, case, args.threads)
+    elif NATIVE in args.contenders:
+        print(f"{case.folder.name}: not run on the native engine, which needs `pip install .`", file=sys.stderr)
     if ORT in args.contenders:
         # A session's threads spin while it lives, so each turn gets a new one.
         timers[ORT] = lambda runs: rivals.times(rivals.onnxruntime(case, args.threads), runs)
@@ -97,17 +116,19 @@ def report(rows: dict[str, Row], threads: int) -> None:
         if (planned := row.planned_bytes.get("saturate")) is not None:
             memory[name] = {"planned": planned / MIB, "allowed": 1.25 * planned / MIB + 4, **memory[name]}
             builds[name] = {"optimize": row.optimize_seconds["saturate"], "build": row.build_seconds["saturate"]}
+        if NATIVE in row.build_seconds:
+            builds.setdefault(name, {})[NATIVE] = row.build_seconds[NATIVE]
     ratios = {ratio: [row[ratio] for row in times.values() if ratio in row] for ratio in RATIOS}
     times["geometric mean"] = {ratio: geometric_mean(values) for ratio, values in ratios.items() if values}
     print_table(f"Median milliseconds on {threads} threads, and ratios", times)
     print_table(
         "Peak MiB beyond the arguments; `planned` is saturate's peak_bytes, `allowed` 1.25 times it + 4", memory
     )
-    print_table("Seconds to optimize with saturate, and to build with Futhark and clang", builds)
+    print_table("Seconds to optimize with saturate, to build its Futhark, and to open a native session", builds)
 
 
 def main() -> None:
-    names, contenders = [name for suite in SUITES.values() for name in suite], [*VARIANTS, ORT, INDUCTOR]
+    names, contenders = [name for suite in SUITES.values() for name in suite], [NATIVE, *VARIANTS, ORT, INDUCTOR]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=["standard"], help=f"of {', '.join([*SUITES, *names])}")
     parser.add_argument("--contenders", nargs="+", default=contenders, choices=contenders)
@@ -123,7 +144,7 @@ def main() -> None:
     chosen = [name for word in args.workloads for name in SUITES.get(word, [word])]
     if unknown := [name for name in chosen if name not in names and not Case(args.cases / name).model.exists()]:
         parser.error(f"no such workload: {', '.join(unknown)}")
-    if not args.make_only and not args.eggja.is_file():
+    if not args.make_only and VARIANTS.keys() & args.contenders and not args.eggja.is_file():
         parser.error(f"{args.eggja} is missing: run `cargo build --release`")
     rows = {}
     for name in chosen:
@@ -131,6 +152,8 @@ def main() -> None:
         case = make(name, args.cases)
         if not args.make_only:
             with tempfile.TemporaryDirectory() as scratch:
+                # Every build starts from an empty cache.
+                os.environ["EGGJA_CACHE_DIR"] = str(Path(scratch) / "cache")
                 rows[name] = measure(case, args, Path(scratch))
             if args.json:
                 args.json.write_text(json.dumps({name: asdict(row) for name, row in rows.items()}, indent=2) + "\n")

@@ -12,7 +12,10 @@ import futhark_data
 import numpy as np
 from cases import Array, Case
 
-TOOLCHAIN = {"CC": "clang", "CFLAGS": "-O3 -march=native -mprefer-vector-width=512 -ffp-contract=off -fbracket-depth=16384 -std=c99"}
+TOOLCHAIN = {
+    "CC": "clang",
+    "CFLAGS": "-O3 -march=native -mprefer-vector-width=512 -ffp-contract=off -fbracket-depth=16384 -std=c99",
+}
 
 
 def timed(command: Sequence[str | Path]) -> float:

@@ -1,4 +1,4 @@
-"""The same workload on ONNX Runtime and TorchInductor."""
+"""Contenders that run in this process: ONNX Runtime, and timing and measuring any such one."""
 
 import ctypes
 import multiprocessing
