@@ -3,7 +3,7 @@
 //! Results go to stdout, and progress and errors to stderr. The exit code is 0 on success, 1 for bad
 //! input or a failed check, and 2 for bad usage.
 
-mod args;
+pub mod args;
 mod build;
 mod completions;
 mod console;
@@ -17,6 +17,7 @@ mod rules;
 mod run;
 mod units;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -42,8 +43,9 @@ enum Command {
     Completions(completions::Args),
 }
 
-pub fn main() -> ExitCode {
-    let matches = Cli::command().get_matches();
+/// Runs the command that `arguments` spell. The first is the program's name.
+pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
+    let matches = Cli::command().get_matches_from(arguments);
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let futhark_flag = || args::futhark_flag(matches.subcommand()?.1);
     let result = match cli.command {

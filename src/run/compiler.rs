@@ -12,7 +12,7 @@ use crate::error::bail;
 use crate::{Error, ErrorKind, Result};
 
 /// In order of preference. Only clang keeps a tile of scalar accumulators in vector registers.
-pub(crate) const CANDIDATES: [&str; 3] = ["clang", "gcc", "cc"];
+pub(crate) const CANDIDATES: [&str; 4] = ["clang", "gcc", "cc", "zig cc"];
 
 /// The flags that emitted code is written for.
 ///
@@ -44,7 +44,7 @@ pub(crate) struct CCompiler {
 
 impl CCompiler {
     /// The compiler that `command` runs, which is split as a shell would split it; or else the first
-    /// that works of clang, gcc and cc.
+    /// that works of clang, gcc, cc and `zig cc`.
     ///
     /// `flags` are added to [`FLAGS`], and replace those that set the same option. The flags in
     /// `command` replace both.
@@ -59,7 +59,7 @@ impl CCompiler {
         for candidate in CANDIDATES {
             match Self::new(candidate, flags) {
                 Ok(compiler) => return Ok(compiler),
-                Err(why) if failure.is_empty() && which::which(candidate).is_ok() => failure = format!("\n{why}"),
+                Err(why) if failure.is_empty() && is_installed(candidate) => failure = format!("\n{why}"),
                 Err(_) => {}
             }
         }
@@ -141,6 +141,10 @@ pub(super) fn tool_in(folder: &Path, program: &str) -> Command {
     let mut command = Command::new(program);
     command.current_dir(folder).env("TMPDIR", folder).env("LC_MESSAGES", "C");
     command
+}
+
+fn is_installed(command: &str) -> bool {
+    command.split(' ').next().is_some_and(|program| which::which(program).is_ok())
 }
 
 /// The words of `command`, of which there is at least one. Paths are made absolute, since the

@@ -54,9 +54,9 @@ fn processor() -> Option<String> {
 /// The words of the compiler's command, with the size and the time of change of each that is a file.
 /// Asking the compiler itself would take longer than opening a small model does.
 fn compiler_files(command: Option<&str>) -> String {
-    let words = match command {
+    let words: Vec<String> = match command {
         Some(command) => shlex::split(command).unwrap_or_default().into_iter().chain([command.into()]).collect(),
-        None => Vec::from(compiler::CANDIDATES.map(String::from)),
+        None => compiler::CANDIDATES.iter().flat_map(|command| command.split(' ')).map(String::from).collect(),
     };
     let describe = |word: String| {
         let file = fs::metadata(which::which(&word).unwrap_or_else(|_| PathBuf::from(&word))).ok();

@@ -1,0 +1,245 @@
+//! A session that is called on NumPy arrays.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use eggja::session::{Extent, Output, OutputData, Port};
+use eggja::{DType, SessionOptions};
+use numpy::prelude::*;
+use numpy::{PyReadonlyArray1, PyReadwriteArray1};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::pybacked::PyBackedStr;
+use pyo3::types::PyDict;
+
+use crate::arrays::{Dense, array_over};
+use crate::error::{invalid, raise};
+use crate::interrupt::interruptibly;
+use crate::request::{Model, Request};
+
+#[pyclass(frozen, module = "eggja._native")]
+pub struct Session {
+    session: eggja::Session,
+    inputs: HashMap<String, Expected>,
+    output_numbers: HashMap<String, usize>,
+    cancel: Arc<AtomicBool>,
+}
+
+/// What a call needs to know of an input. The session checks the rest.
+#[derive(Default)]
+struct Expected {
+    dtype: Option<DType>,
+    donated: bool,
+    bounds: Vec<AxisBound>,
+}
+
+/// The range that `dims` gave to the dimension of one axis.
+struct AxisBound {
+    axis: usize,
+    dim: String,
+    range: RangeInclusive<usize>,
+}
+
+/// One entry of a feed.
+struct Fed<'py> {
+    name: PyBackedStr,
+    dense: Dense<'py>,
+    donated: bool,
+}
+
+/// An array's bytes, borrowed for a call.
+enum Borrow<'py> {
+    Shared(PyReadonlyArray1<'py, u8>),
+    Donated(PyReadwriteArray1<'py, u8>),
+}
+
+/// An input or an output, as the package's `NodeArg` is made from it.
+#[derive(IntoPyObject)]
+struct Described {
+    name: String,
+    dtype: Option<&'static str>,
+    shape: Option<Vec<Option<Axis>>>,
+    optional: bool,
+}
+
+#[derive(IntoPyObject)]
+enum Axis {
+    Fixed(usize),
+    Named(String),
+}
+
+#[pymethods]
+impl Session {
+    #[new]
+    fn new(
+        py: Python<'_>,
+        request: Request<'_>,
+        ranges: BTreeMap<String, (usize, usize)>,
+        cc: Option<String>,
+    ) -> PyResult<Self> {
+        let (flags, mut options) = (request.flags()?, SessionOptions::default());
+        if let Some(keyword) = flags.for_futhark {
+            return Err(PyTypeError::new_err(format!(
+                "`{keyword}` is for Futhark, and a session does not use Futhark"
+            )));
+        }
+        (options.load, options.c_compiler) = (request.load_options()?, cc);
+        let (cancel, model) = (Arc::new(AtomicBool::new(false)), &request.model);
+        let session = interruptibly(py, &cancel, || {
+            options.optimizer = flags.optimizer.options_with(|optimizer| {
+                let mut planned = SessionOptions::default();
+                planned.optimizer = optimizer;
+                planned.optimizer.cancel = cancel.clone();
+                planned.planning()
+            })?;
+            match model {
+                Model::Onnx(bytes) => eggja::Session::from_onnx(bytes.to_vec(), &options),
+                Model::File(path) => eggja::Session::open(path, &options),
+            }
+        })?;
+        check_ranges_are_used(session.inputs(), &ranges)?;
+        let inputs = session.inputs().iter().map(|port| (port.name.clone(), Expected::new(port, &ranges))).collect();
+        let output_numbers = session.outputs().iter().map(|port| port.name.clone()).zip(0..).collect();
+        Ok(Self { session, inputs, output_numbers, cancel })
+    }
+
+    fn inputs(&self) -> Vec<Described> {
+        self.session.inputs().iter().map(Described::new).collect()
+    }
+
+    fn outputs(&self) -> Vec<Described> {
+        self.session.outputs().iter().map(Described::new).collect()
+    }
+
+    /// The outputs of these names, or with none all of them.
+    fn run<'py>(&self, names: Option<Vec<PyBackedStr>>, feed: &Bound<'py, PyDict>) -> PyResult<Vec<Bound<'py, PyAny>>> {
+        let py = feed.py();
+        let wanted = names.iter().flatten().map(|name| self.output_number(name)).collect::<PyResult<Vec<_>>>()?;
+        // Converting a value may run Python code, which must not find the dictionary being walked.
+        let entries = Vec::from_iter(feed);
+        let mut fed = entries.into_iter().map(|(name, value)| self.take(name, value)).collect::<PyResult<Vec<_>>>()?;
+        keep_shared_memory(&mut fed);
+
+        let mut arrays = Vec::with_capacity(self.session.outputs().len());
+        for Output { ty, data, .. } in self.call(py, &fed)? {
+            arrays.push(match data {
+                OutputData::Owned(memory) => array_over(py, memory, ty)?,
+                OutputData::Input(name) => {
+                    let donor = fed.iter().find(|fed| *fed.name == *name).expect("only a given input is donated");
+                    donor.dense.reinterpreted(&ty)?
+                }
+                _ => unreachable!("no output is given memory"),
+            });
+        }
+        Ok(if wanted.is_empty() { arrays } else { wanted.into_iter().map(|number| arrays[number].clone()).collect() })
+    }
+}
+
+impl Session {
+    fn output_number(&self, name: &str) -> PyResult<usize> {
+        self.output_numbers.get(name).copied().ok_or_else(|| {
+            let known = Vec::from_iter(self.session.outputs().iter().map(|port| port.name.as_str())).join("`, `");
+            invalid(format!("no output is called `{name}`; the model has `{known}`"))
+        })
+    }
+
+    fn take<'py>(&self, name: Bound<'py, PyAny>, value: Bound<'py, PyAny>) -> PyResult<Fed<'py>> {
+        let (name, unknown) = (name.extract::<PyBackedStr>()?, Expected::default());
+        let expected = self.inputs.get(&*name).unwrap_or(&unknown);
+        let dense = Dense::new(&name, value, expected.dtype)?;
+        for AxisBound { axis, dim, range } in &expected.bounds {
+            if let Some(extent) = dense.ty.shape.get(*axis).filter(|extent| !range.contains(extent)) {
+                let (low, high) = (range.start(), range.end());
+                return Err(invalid(format!(
+                    "input `{name}` makes `{dim}` {extent}, but `dims` allows {low} to {high}"
+                )));
+            }
+        }
+        Ok(Fed { name, dense, donated: expected.donated })
+    }
+
+    /// Runs the model without the interpreter's lock.
+    fn call(&self, py: Python<'_>, fed: &[Fed<'_>]) -> PyResult<Vec<Output>> {
+        let mut borrows = fed.iter().map(Fed::borrow).collect::<PyResult<Vec<_>>>()?;
+        let mut call = self.session.call();
+        for (Fed { name, dense, .. }, borrow) in fed.iter().zip(&mut borrows) {
+            let given = match borrow {
+                Borrow::Shared(bytes) => call.input(name, dense.ty.clone(), bytes.as_slice()?),
+                Borrow::Donated(bytes) => call.donate(name, dense.ty.clone(), bytes.as_slice_mut()?),
+            };
+            given.map_err(raise)?;
+        }
+        if call.needs_build() {
+            interruptibly(py, &self.cancel, || call.run())
+        } else {
+            py.detach(|| call.run()).map_err(raise)
+        }
+    }
+}
+
+impl<'py> Fed<'py> {
+    /// A donated array that is read-only, or that another thread's call is reading, is only read.
+    fn borrow(&self) -> PyResult<Borrow<'py>> {
+        if self.donated
+            && let Ok(bytes) = self.dense.bytes.try_readwrite()
+        {
+            return Ok(Borrow::Donated(bytes));
+        }
+        let refuse = |_| invalid(format!("input `{}` is being overwritten by a call on another thread", &*self.name));
+        self.dense.bytes.try_readonly().map(Borrow::Shared).map_err(refuse)
+    }
+}
+
+/// Withdraws the donation of each array that shares memory with another of the feed. The session then works on a copy.
+fn keep_shared_memory(fed: &mut [Fed<'_>]) {
+    if !fed.iter().any(|fed| fed.donated) {
+        return;
+    }
+    let addresses = Vec::from_iter(fed.iter().map(|fed| fed.dense.addresses()));
+    for (fed, own) in fed.iter_mut().zip(&addresses).filter(|(fed, _)| fed.donated) {
+        // It overlaps itself.
+        fed.donated = addresses.iter().filter(|other| other.start < own.end && own.start < other.end).count() <= 1;
+    }
+}
+
+/// Each symbolic dimension of `port`, with its axis.
+fn named_axes(port: &Port) -> impl Iterator<Item = (usize, &str)> {
+    let axes = port.shape.iter().flatten().enumerate();
+    axes.filter_map(|(axis, extent)| if let Extent::Named(name) = extent { Some((axis, name.as_str())) } else { None })
+}
+
+/// Refuses a range for a dimension that no input has, as it is likely misspelled.
+fn check_ranges_are_used(inputs: &[Port], ranges: &BTreeMap<String, (usize, usize)>) -> PyResult<()> {
+    let mut names = Vec::from_iter(inputs.iter().flat_map(named_axes).map(|(_, name)| name));
+    names.sort_unstable();
+    names.dedup();
+    // Exporters write a sum as a name, such as `past + tokens`.
+    let is_used = |dim: &str| names.iter().any(|name| *name == dim || name.split('+').any(|term| term.trim() == dim));
+    let Some(stray) = ranges.keys().find(|dim| !is_used(dim)) else { return Ok(()) };
+    let known = if names.is_empty() { "none".into() } else { format!("`{}`", names.join("`, `")) };
+    Err(invalid(format!("`{stray}` in `dims` names no symbolic dimension of the inputs, which have {known}")))
+}
+
+impl Expected {
+    fn new(port: &Port, ranges: &BTreeMap<String, (usize, usize)>) -> Self {
+        let bound = |(axis, dim): (usize, &str)| {
+            ranges.get(dim).map(|&(low, high)| AxisBound { axis, dim: dim.into(), range: low..=high })
+        };
+        Self { dtype: port.dtype, donated: port.donated, bounds: named_axes(port).filter_map(bound).collect() }
+    }
+}
+
+impl Described {
+    fn new(port: &Port) -> Self {
+        let axis = |(axis, extent): (usize, &Extent)| match extent {
+            Extent::Fixed(extent) => Some(Axis::Fixed(*extent)),
+            // `INPUT.AXIS` is Eggja's name for a dimension that the model leaves unnamed.
+            Extent::Named(name) if *name != format!("{}.{axis}", port.name) => Some(Axis::Named(name.clone())),
+            _ => None,
+        };
+        let shape = port.shape.as_ref().map(|shape| shape.iter().enumerate().map(axis).collect());
+        Self { name: port.name.clone(), dtype: port.dtype.map(DType::name), shape, optional: port.optional }
+    }
+}
