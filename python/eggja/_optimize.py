@@ -55,8 +55,8 @@ class Explanation:
 
 
 def of_one_size(request: Request) -> Request:
-    for name in request.ranges:
-        raise InvalidArgument(f"`dims` gives `{name}` a range, but a plan is for one extent")
+    if request.ranges:
+        raise InvalidArgument(f"`dims` gives `{min(request.ranges)}` a range, but a plan is for one extent")
     return request
 
 
@@ -67,6 +67,7 @@ def optimize(
     dims: Mapping[str, int] | None = None,
     donate: str | Iterable[str] | None = None,
     inputs: Inputs | None = None,
+    engine: str = "futhark",
     **options: object,
 ) -> Optimized:
     """Optimizes a model, and writes its four files in the folder `output` if one is given.
@@ -77,10 +78,11 @@ def optimize(
         dims: The extent of each symbolic dimension.
         donate: The inputs that the program may overwrite, by name or by a pattern such as "past_*".
         inputs: Arrays by name, or a folder of them. They bind dimensions, and inputs that decide a shape.
+        engine: What the plan is tuned for: "futhark", or "native" as in a session.
         **options: The other flags of `eggja optimize`, such as `backend="cuda"` or `rules=["mine.rules"]`.
     """
     request = of_one_size(make_request(path_or_bytes, dims, donate, inputs, options))
-    optimized = Optimized(_native.Optimized(request))
+    optimized = Optimized(_native.Optimized(request, engine))
     if output is not None:
         optimized.write_to(output)
     return optimized
@@ -92,8 +94,10 @@ def explain(
     dims: Mapping[str, int] | None = None,
     donate: str | Iterable[str] | None = None,
     inputs: Inputs | None = None,
+    engine: str = "futhark",
     **options: object,
 ) -> Explanation:
     """Says what each buffer holds, why it is stored, and whose memory it shares. The arguments are `optimize`'s."""
     request = of_one_size(make_request(path_or_bytes, dims, donate, inputs, options))
-    return Explanation(_native.Explanation(request), request.model if isinstance(request.model, str) else "model")
+    title = request.model if isinstance(request.model, str) else "model"
+    return Explanation(_native.Explanation(request, engine), title)

@@ -5,24 +5,29 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use eggja::report::explain;
-use eggja::{Error, Options, Program, Result};
+use eggja::{Emitter, Error, Options, Program, Result};
 use pyo3::prelude::*;
 
-use crate::error::raise;
+use crate::error::{invalid, raise};
 use crate::interrupt::interruptibly;
 use crate::request::{Model, Request};
 
-/// Reads the program of `request`, and does `work` on it.
+/// Reads the program of `request`, and does `work` on it with options that plan for `engine`.
 fn with_program<T: Send>(
     py: Python<'_>,
     request: Request<'_>,
+    engine: &str,
     work: fn(&Program, &Options) -> Result<T>,
 ) -> PyResult<T> {
     let (load, flags, cancel) = (request.load_options()?, request.flags()?, Arc::new(AtomicBool::new(false)));
+    let Some(emitter) = Emitter::from_name(engine) else {
+        let choices = Vec::from_iter(Emitter::ALL.iter().map(|emitter| emitter.name())).join(", ");
+        return Err(invalid(format!("`engine` cannot be `{engine}`: choose one of {choices}")));
+    };
     let model = &request.model;
     interruptibly(py, &cancel, || {
         let options = flags.optimizer.options_with(|mut options| {
-            options.cancel = cancel.clone();
+            (options.emitter, options.cancel) = (emitter, cancel.clone());
             Ok(options)
         })?;
         work(&model.load(&load)?, &options).map_err(|error| match model {
@@ -38,8 +43,8 @@ pub struct Optimized(eggja::Optimized);
 #[pymethods]
 impl Optimized {
     #[new]
-    fn new(py: Python<'_>, request: Request<'_>) -> PyResult<Self> {
-        with_program(py, request, eggja::optimize).map(Self)
+    fn new(py: Python<'_>, request: Request<'_>, engine: &str) -> PyResult<Self> {
+        with_program(py, request, engine, eggja::optimize).map(Self)
     }
 
     fn futhark(&self) -> &str {
@@ -65,8 +70,8 @@ pub struct Explanation(explain::Explanation);
 #[pymethods]
 impl Explanation {
     #[new]
-    fn new(py: Python<'_>, request: Request<'_>) -> PyResult<Self> {
-        with_program(py, request, eggja::explain).map(Self)
+    fn new(py: Python<'_>, request: Request<'_>, engine: &str) -> PyResult<Self> {
+        with_program(py, request, engine, eggja::explain).map(Self)
     }
 
     fn text(&self) -> String {

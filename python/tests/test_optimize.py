@@ -32,6 +32,7 @@ def test_keywords_change_the_plan(program):
     path = program(SOFTMAX)
     assert eggja.optimize(path, strategy="eager").plan["totals"]["kernels"] == 5
     assert eggja.optimize(path, disable_rule=["buffer-removal"]).plan["totals"]["kernels"] > 1
+    assert eggja.optimize(path, engine="native").plan["target"]["emitter"] == "native"
     bound = eggja.optimize(path, inputs={"x": np.zeros((7, 512), np.float32)}, donate="x")
     assert (bound.plan["inputs"][0]["ty"]["shape"], bound.plan["inputs"][0]["donated"]) == ([7, 512], True)
 

@@ -45,8 +45,11 @@ fn named<T: Copy + Send + Sync>(all: &'static [T], name: fn(T) -> &'static str) 
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (mut options, program) = (args.optimizer.options()?, args.program.load()?);
-    options.emitter = args.engine;
+    let options = args.optimizer.options_with(|mut options| {
+        options.emitter = args.engine;
+        Ok(options)
+    })?;
+    let program = args.program.load()?;
     // A folder that cannot be written is better found before the work than after it.
     args.output.iter().try_for_each(|folder| OutputFolder::new(folder).map(drop))?;
     let mut exports = Vec::new();

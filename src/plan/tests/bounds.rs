@@ -109,8 +109,8 @@ fn every_tiling_of_ragged_products_stays_in_bounds() {
         let source = format!("(input a f32 [{m} {k}]) (input b f32 [{k} {n}]) {body}");
         let options = Options { vector_bytes: Some(16 << rng.usize(0..3)), ..Options::default() };
         let saturated = Saturated::new(&parse(&source), &options).unwrap();
-        let (machine, model) = (options.profile().unwrap(), options.model().unwrap());
-        let tilings = Menu::new(&saturated, &options, &machine, &*model).unwrap().tilings().unwrap();
+        let (profile, model) = (options.profile().unwrap(), options.model().unwrap());
+        let tilings = Menu::new(&saturated, &options, &profile, &*model).unwrap().tilings().unwrap();
         for (tiling, _) in tilings.iter().flatten() {
             assert_eq!(kernel::check(tiling, 0), Ok(()), "{source}: {tiling:?}");
             checked += 1;
