@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::cut::{Cut, Graph, Layouts, Operand};
-use super::grow::{Seams, Step};
+use super::grow::{Boundaries, Growth};
 use super::{Prepared, Priced, Pricer, Shortcut, Strategy, Watch, heuristic};
 use crate::ir::{AliasForm, Op};
 use crate::kernel::ConeOp;
@@ -105,15 +105,15 @@ impl Enumerator<'_, '_> {
     pub fn search(&mut self, thorough: bool) -> Result<()> {
         let region = self.region;
         for term in 0..region.terms.len() {
-            let seams = Seams { graph: region.graph(term), is_output: &region.is_output };
+            let boundaries = Boundaries { graph: region.graph(term), is_output: &region.is_output };
             let mut todo = Demand::new(&region.outputs);
-            for cut in seams.siblings(&region.outputs) {
-                self.offer_cut(seams.graph, &cut, &mut todo)?;
+            for cut in boundaries.siblings(&region.outputs) {
+                self.offer_cut(boundaries.graph, &cut, &mut todo)?;
             }
             while let Some(result) = todo.next() {
                 self.watch.check()?;
-                for cut in self.cuts(&seams, result, thorough, term + 1 == region.terms.len())? {
-                    self.offer_cut(seams.graph, &cut, &mut todo)?;
+                for cut in self.cuts(&boundaries, result, thorough, term + 1 == region.terms.len())? {
+                    self.offer_cut(boundaries.graph, &cut, &mut todo)?;
                 }
             }
         }
@@ -147,14 +147,20 @@ impl Enumerator<'_, '_> {
     }
 
     /// The cuts to offer for `result`.
-    fn cuts(&mut self, seams: &Seams<'_>, result: StoredId, thorough: bool, other_recipes: bool) -> Result<Vec<Cut>> {
-        let graph = seams.graph;
+    fn cuts(
+        &mut self,
+        boundaries: &Boundaries<'_>,
+        result: StoredId,
+        thorough: bool,
+        other_recipes: bool,
+    ) -> Result<Vec<Cut>> {
+        let graph = boundaries.graph;
         let (buffer, value) = (&graph.space.buffers[result.0], graph.value(result));
-        let mut cuts = self.undominated(seams, seams.steps(result), thorough)?;
+        let mut cuts = self.undominated(boundaries, boundaries.steps(result), thorough)?;
         let ends = if cuts.len() > 1 { vec![cuts[0].clone(), cuts[cuts.len() - 1].clone()] } else { cuts.clone() };
         for cut in &ends {
-            cuts.extend(seams.recomputing(cut, thorough));
-            cuts.extend(buffer.layout.is_none().then(|| seams.with_shared_results(cut)).flatten());
+            cuts.extend(boundaries.recomputing(cut, thorough));
+            cuts.extend(buffer.layout.is_none().then(|| boundaries.with_shared_results(cut)).flatten());
         }
         if buffer.layout.is_some() && !graph.is_view(value) {
             cuts.push(Cut { results: vec![result], ..Cut::default() });
@@ -167,15 +173,15 @@ impl Enumerator<'_, '_> {
             (0..recipes.len())
                 .filter(differs)
                 .take(graph.limits.other_recipes)
-                .map(|number| seams.first(result, Some(number))),
+                .map(|number| boundaries.first(result, Some(number))),
         );
         Ok(cuts)
     }
 
     /// The steps less those that the next one beats: it absorbs no contraction, and costs no more
     /// than this one and a kernel for what it absorbed. Dropping them spares pricing their operands.
-    fn undominated(&mut self, seams: &Seams<'_>, steps: Vec<Step>, thorough: bool) -> Result<Vec<Cut>> {
-        let graph = seams.graph;
+    fn undominated(&mut self, boundaries: &Boundaries<'_>, steps: Vec<Growth>, thorough: bool) -> Result<Vec<Cut>> {
+        let graph = boundaries.graph;
         let mut cost = |cut: &Cut| -> Result<f64> {
             let priced = graph.cone(cut, Layouts::RowMajor).map(|(cone, ..)| self.pricer.price(cone)).transpose()?;
             Ok(priced.flatten().map_or(f64::INFINITY, |priced| priced.cost))
@@ -195,7 +201,7 @@ impl Enumerator<'_, '_> {
             keep[narrowest] = true;
             let mut apart = if start < end { cost(&steps[start].cut)? } else { f64::INFINITY };
             for class in steps[start + 1..=end].iter().filter_map(|step| step.absorbed) {
-                apart += graph.row_major(class).map_or(Ok(0.0), |stored| cost(&seams.first(stored, None)))?;
+                apart += graph.row_major(class).map_or(Ok(0.0), |stored| cost(&boundaries.first(stored, None)))?;
             }
             if start < end && cost(&steps[end].cut)? >= graph.limits.clear_fusion_gain * apart {
                 (start..end)

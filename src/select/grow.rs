@@ -1,35 +1,35 @@
 //! The cuts worth pricing for one buffer.
 //!
-//! A kernel only ever stops at a *seam*: a value that is shared, or that something other than a
-//! pointwise operation reads. The first cut stops at every seam. Each later one absorbs the latest
-//! seam that nothing outside needs, so diamonds close and no work is repeated. Values that others
+//! A kernel only ever stops at a *fusion boundary*: a value that is shared, or that something other than a
+//! pointwise operation reads. The first cut stops at every boundary. Each later one absorbs the latest
+//! boundary that nothing outside needs, so diamonds close and no work is repeated. Values that others
 //! need too are then tried both recomputed and as a further result.
 
 use super::cut::{Cut, Graph};
 use crate::ir::Op;
 use crate::saturate::{ClassId, StoredId};
 
-/// The seams of a term.
-pub(super) struct Seams<'a> {
+/// The boundaries of a term.
+pub(super) struct Boundaries<'a> {
     pub graph: Graph<'a>,
     /// Whether each class is an output of the region.
     pub is_output: &'a [bool],
 }
 
-/// A cut, and the seam whose absorption led to it.
-pub(super) struct Step {
+/// A cut, and the boundary whose absorption led to it.
+pub(super) struct Growth {
     pub cut: Cut,
     pub absorbed: Option<ClassId>,
     /// Whether that brought in a contraction.
     pub heavy: bool,
 }
 
-impl Seams<'_> {
+impl Boundaries<'_> {
     fn moves_only(&self, class: ClassId) -> bool {
         matches!(self.graph.op(class), Some(Op::View(_) | Op::Pad(_)))
     }
 
-    fn is_seam(&self, class: ClassId) -> bool {
+    fn is_boundary(&self, class: ClassId) -> bool {
         let plain = match self.graph.term.consumers[class.0][..] {
             [] => !self.graph.op(class).is_some_and(Op::is_fold),
             [only] => self.graph.op(only).is_some_and(Op::is_pointwise),
@@ -38,14 +38,14 @@ impl Seams<'_> {
         self.is_output[class.0] || self.graph.term.fills_a_kernel[class.0] || !(plain || self.moves_only(class))
     }
 
-    /// The cut for `result` that stops at every seam.
+    /// The cut for `result` that stops at every boundary.
     pub fn first(&self, result: StoredId, recipe: Option<usize>) -> Cut {
-        self.graph.cut(result, recipe, &|class| self.is_seam(class))
+        self.graph.cut(result, recipe, &|class| self.is_boundary(class))
     }
 
     fn absorbed(&self, cut: &Cut, class: ClassId) -> Cut {
         let mut larger = cut.clone();
-        self.graph.absorb(&mut larger, class, &|class| self.is_seam(class));
+        self.graph.absorb(&mut larger, class, &|class| self.is_boundary(class));
         larger
     }
 
@@ -79,8 +79,8 @@ impl Seams<'_> {
     }
 
     /// The first cut, and each larger one that repeats no work.
-    pub fn steps(&self, result: StoredId) -> Vec<Step> {
-        let mut steps = vec![Step { cut: self.first(result, None), absorbed: None, heavy: false }];
+    pub fn steps(&self, result: StoredId) -> Vec<Growth> {
+        let mut steps = vec![Growth { cut: self.first(result, None), absorbed: None, heavy: false }];
         loop {
             let cut = &steps[steps.len() - 1].cut;
             let Some(class) = self.latest(cut, |class| self.is_private(cut, class)) else { return steps };
@@ -89,7 +89,7 @@ impl Seams<'_> {
                 return steps;
             }
             let heavy = self.contractions(&larger) > self.contractions(cut);
-            steps.push(Step { cut: larger, absorbed: Some(class), heavy });
+            steps.push(Growth { cut: larger, absorbed: Some(class), heavy });
         }
     }
 

@@ -1,4 +1,4 @@
-//! The fast code forms, which only tensors of some size get: their answers, and what clang makes of them.
+//! The fast code forms, which only tensors of some size get: their answers, and what C compilers make of them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
@@ -7,14 +7,14 @@ use std::sync::Arc;
 use eggja::cost::{CostModel, KernelInfo, Roofline};
 use eggja::import::{self, LoadOptions, text};
 use eggja::run::Toolchain;
-use eggja::{Optimized, Options, mismatch};
+use eggja::{Emitter, Optimized, Options, Session, mismatch};
 use fastrand::Rng;
 
 use crate::property::seeds;
 
 /// Programs in which `M`, `N` and `K` stand for extents of 1 to 100, `H` and `W` for ones of 4 to 15, and
 /// `T` for a float type. `@` keeps their names apart.
-const TEMPLATES: [&str; 11] = [
+const TEMPLATES: [&str; 14] = [
     "(input x@ T [M K]) (weight w@ T [K N] (normal 1)) (weight b@ T [N] (normal 1))
      (output y@ (max (add (matmul x@ w@) b@) 0))",
     "(input x@ T [M K]) (input w@ T [K N]) (input s@ T [M 1]) (input r@ T [M N] :donate true)
@@ -33,6 +33,11 @@ const TEMPLATES: [&str; 11] = [
      (output y@ (contract \"ht,thd->hd\" p@ v@)) (output z@ (contract \"hd,thd->ht\" q@ v@))",
     "(input x@ T [M K N]) (input b@ T [N]) (output y@ (reduce max [0 1] (add x@ b@))) (output z@ (sub x@ b@))",
     "(input x@ T [2 M 64 K]) (output y@ (reduce max [0 1 2 3] x@)) (output z@ (reduce sum [3] (mul x@ x@)))",
+    "(input x@ T [1 K]) (weight w@ T [K N] (normal 1)) (weight v@ T [N M] (normal 1)) (output y@ (matmul (tanh (matmul x@ w@)) v@))",
+    "(input x@ T [M N 3]) (input s@ T [N 2]) (output y@ (reduce sum [1] (mul x@ (slice 1 1 1 s@))))
+     (output z@ (scan sum 0 (slice 1 0 N (concat 1 x@ x@) :step 2)))",
+    "(input x@ T [1 16 H W]) (weight w@ T [N 16 1 1] (normal 1)) (weight d@ T [N 1 5 5] (normal 1))
+     (output y@ (conv (relu (conv x@ w@)) d@ :groups N :strides [2 1] :pads [[2 2] [1 3]]))",
 ];
 
 /// The default model, off by a factor that differs for each kernel, so that unusual schedules win.
@@ -76,13 +81,35 @@ fn fault(program: &eggja::Program, optimized: &Optimized, seed: u64) -> Option<S
     got.map_or_else(|error| Some(error.to_string()), |got| mismatch(&got, &program.run(&inputs).unwrap()))
 }
 
+/// Three of the templates as one program, and options that give it an unusual schedule.
+fn erratic(seed: u64, rng: &mut Rng) -> (String, Options) {
+    let part = |number: u64| instance(TEMPLATES[number as usize % TEMPLATES.len()], number, rng) + "\n";
+    let mut options = Options::default();
+    options.cost = Some(Arc::new(Erratic(seed)));
+    ((3 * seed..3 * seed + 3).map(part).collect(), options)
+}
+
 #[test]
-fn every_form_gives_the_reference_answer() {
+fn every_native_form_gives_the_reference_answer() {
+    for seed in seeds(0..28) {
+        let (mut rng, mut session) = (Rng::with_seed(seed), crate::native::options());
+        let (source, mut options) = erratic(seed, &mut rng);
+        options.emitter = Emitter::Native;
+        (options.threads, options.vector_bytes) = (rng.choice([1, 2, 3, 8]), rng.choice([16, 32, 32, 64]));
+        session.c_compiler = rng.choice(["clang", "gcc"]).map(String::from);
+        let (program, optimized) = optimize(&source, &options);
+        let inputs = import::draw_inputs(&program, seed).unwrap();
+        let session = Session::from_plan(optimized.plan(), optimized.weights(), &session).unwrap();
+        let got = crate::native::run(&session, &inputs).unwrap();
+        assert_eq!(mismatch(&got, &program.run(&inputs).unwrap()), None, "seed {seed}:\n{source}");
+    }
+}
+
+#[test]
+fn every_futhark_form_gives_the_reference_answer() {
     for seed in seeds(0..11) {
-        let (mut rng, mut options) = (Rng::with_seed(seed), Options::default());
-        let part = |number: u64| instance(TEMPLATES[number as usize % TEMPLATES.len()], number, &mut rng) + "\n";
-        let source: String = (3 * seed..3 * seed + 3).map(part).collect();
-        options.cost = Some(Arc::new(Erratic(seed)));
+        let mut rng = Rng::with_seed(seed);
+        let (source, mut options) = erratic(seed, &mut rng);
         options.futhark.backend_target = ["multicore", "multicore", "c"][rng.usize(..3)].into();
         (options.threads, options.vector_bytes) = (rng.choice([2, 3, 8]), rng.choice([32, 64]));
         // An access out of bounds then fails, even if its value is never used.
@@ -165,5 +192,32 @@ fn clang_vectorizes_sums_and_short_rows_outside_a_parallel_map() {
         let count = |instruction: &str| assembly.lines().filter(|line| line.contains(instruction)).count();
         assert!(assembly.lines().any(|line| line.contains("vaddps") && line.contains("%ymm")), "{source}");
         assert_eq!((count("callq\tfutrts_lifted"), count("vgather")), (0, 0), "{source}");
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[test]
+fn gcc_and_clang_keep_a_native_tile_in_registers() {
+    let folder = tempfile::tempdir().unwrap();
+    let source = "(input x f32 [120 300]) (weight w f32 [300 96] (normal 1)) (output y (relu (matmul x w)))";
+    std::fs::write(folder.path().join("dense.eggja"), source).unwrap();
+    for (cpu, level, register, sums) in [("avx2", "v3", "%ymm", 12), ("avx512", "v4", "%zmm", 24)] {
+        for cc in ["gcc", "clang"] {
+            let script = format!(
+                "{} build dense.eggja -o . --cpu {cpu} --cc {cc} --threads 1 && \
+                 {cc} -O2 -fno-unroll-loops -march=x86-64-{level} -mprefer-vector-width=512 -ffp-contract=off -w -S model.c",
+                env!("CARGO_BIN_EXE_eggja")
+            );
+            let done = std::process::Command::new("sh").args(["-c", &script]).current_dir(&folder).output().unwrap();
+            assert!(done.status.success(), "{}", String::from_utf8_lossy(&done.stderr));
+            let assembly = std::fs::read_to_string(folder.path().join("model.s")).unwrap();
+            let loops = assembly.split("\n.L").filter_map(|block| block.split("\n\tj").next());
+            let steps = loops.max_by_key(|block| block.matches("vfmadd").count()).unwrap();
+            let whole = steps.lines().filter(|line| line.contains("vfmadd") && line.contains(register));
+            let spills = steps.lines().any(|line| {
+                line.contains(register) && (line.contains("(%rsp)") || line.contains("(%rbp)") && cc == "gcc")
+            });
+            assert!(whole.count() == sums && !spills, "{cc} for {cpu}:\n{steps}");
+        }
     }
 }

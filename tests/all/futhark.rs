@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::process::Command;
 
 use eggja::import::{self, LoadOptions, text};
-use eggja::{Backend, Optimized, Options, Program};
+use eggja::{Backend, Dump, Optimized, Options, Program};
 
 use crate::property::generate::generate;
 
@@ -76,16 +76,14 @@ fn a_thousand_weights_build_with_the_printed_command() {
 }
 
 #[test]
-fn every_stage_prints() {
-    for (stage, marks) in [
-        ("egraph", ["= unary exp e", "an output"]),
-        ("candidates", ["* s", "kernel("]),
-        ("kernels", ["max of v", "= kernel 0 of"]),
-        ("loops", ["lanes i1 in", "= loops 0 of"]),
-    ] {
-        let arguments = ["optimize", "examples/softmax.eggja", "--dump", stage];
+fn the_architecture_page_shows_what_each_stage_prints() {
+    let page = std::fs::read_to_string("ARCHITECTURE.md").unwrap();
+    for stage in Dump::ALL {
+        let arguments = ["optimize", "examples/row_sums.eggja", "--vector-bytes", "32", "--dump", stage.name()];
         let done = Command::new(env!("CARGO_BIN_EXE_eggja")).args(arguments).output().unwrap();
-        let said = String::from_utf8(done.stdout).unwrap();
-        assert!(done.status.success() && marks.iter().all(|mark| said.contains(mark)), "{stage}:\n{said}");
+        let (said, after) =
+            (String::from_utf8(done.stdout).unwrap(), page.split_once(&format!("**`{stage}`")).unwrap().1);
+        let shown = after.split("```").nth(1).unwrap().strip_prefix("text\n").unwrap();
+        assert!(done.status.success() && shown.lines().count() >= 3 && said.contains(shown), "{stage}:\n{said}");
     }
 }

@@ -5,6 +5,7 @@ mod bounds;
 mod cli;
 mod cost;
 mod explain;
+mod floats;
 mod forms;
 mod futhark;
 mod native;
