@@ -6,7 +6,9 @@ use crate::ir::{BinaryOp, DType, ReduceOp, UnaryOp};
 use crate::kernel::body::{binary_weight, weight};
 use crate::kernel::profile::Vectors;
 use crate::kernel::{Instr, Profile};
-use crate::loops::{Body, Ending, Fold, FoldForm, Loop, Loops, Pass, Spread, Stmt, Sweep, Update, Value};
+use crate::loops::{
+    Body, Ending, Fold, FoldForm, Loop, Loops, Pass, Spread, Stmt, Sweep, TRANSPOSED_ROWS, Update, Value,
+};
 
 pub(super) struct Arithmetic<'a> {
     pub features: &'a mut KernelFeatures,
@@ -211,7 +213,14 @@ impl Arithmetic<'_> {
             plain &= is_vector && body.dtypes[number] != DType::F16;
             calls += f64::from(!is_vector && matches!(value, Value::Instr(Instr::Unary(..) | Instr::Binary(..))));
             if let Value::Instr(Instr::Load { at, .. }) = value {
-                let (more, alone) = access(&at[0], operand.size(), costs.gather);
+                let in_blocks =
+                    self.profile.forms.vectors == Vectors::Explicit && entries.rows.is_multiple_of(TRANSPOSED_ROWS);
+                let (more, alone) = match var.zip(entries.across) {
+                    Some((var, across)) if in_blocks && body.is_transposed(number, var, across) => {
+                        (costs.interleaved, 0.0)
+                    }
+                    _ => access(&at[0], operand.size(), costs.gather),
+                };
                 let narrow = if operand.size() < 4 { costs.widening } else { 0.0 };
                 (accesses, singly) = (accesses + (costs.load * wide + narrow + more) * shared, singly + alone * shared);
             } else {

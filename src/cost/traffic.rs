@@ -18,6 +18,12 @@ pub(super) struct Movement<'a> {
     pub profile: &'a Profile,
 }
 
+/// An array that a register tile reads, by single elements or by vectors.
+struct Factor {
+    memory: ArrayId,
+    is_scalar: bool,
+}
+
 impl Movement<'_> {
     pub fn count(&mut self) {
         match self.loops.passes.last() {
@@ -94,7 +100,8 @@ impl Movement<'_> {
                     own += self.bytes(*memory)
                 }
                 Stmt::Fold(fold) if fold.form == FoldForm::Tile => {
-                    tiled.extend(fold.parts.iter().map(|part| &part.body).flat_map(Body::loads).map(|load| load.0));
+                    let loads = fold.parts.iter().map(|part| &part.body).flat_map(Body::loads);
+                    tiled.extend(loads.map(|(memory, at)| Factor { memory, is_scalar: !at[0].uses(Var::Column) }));
                 }
                 _ => {}
             }
@@ -148,7 +155,7 @@ impl Movement<'_> {
 
     /// Counts reading the operands, by items that have `own` bytes besides. Register tiles read those that
     /// are `tiled`. Gives the bytes still to be fetched.
-    fn operands(&mut self, tiled: &[ArrayId], own: f64, workers: f64) -> f64 {
+    fn operands(&mut self, tiled: &[Factor], own: f64, workers: f64) -> f64 {
         let (kernel, costs, items) = (self.kernel, &self.profile.costs, self.features.items);
         let mut readings: Vec<Vec<&[Index]>> = vec![Vec::new(); kernel.arrays.len()];
         let mut points = vec![0.0; kernel.arrays.len()];
@@ -171,7 +178,8 @@ impl Movement<'_> {
             own + operands.iter().map(|operand| operand.1).sum::<f64>() > self.profile.target.cache_bytes[1] as f64;
         let mut cold = 0.0;
         for &(number, each) in &operands {
-            let (array, at, is_tiled) = (&kernel.arrays[number], &readings[number], tiled.contains(&number));
+            let (array, at, is_tiled) =
+                (&kernel.arrays[number], &readings[number], tiled.iter().any(|factor| factor.memory == number));
             let moves_with = |var: Var| at.iter().flat_map(|at| at.iter()).any(|index| index.uses(var));
             self.features.bytes_read += (each * items).min(array.ty.bytes() as f64);
             // Workers take consecutive items, so each reads all of what the first item variable does not move.
@@ -182,6 +190,12 @@ impl Movement<'_> {
                 self.features.tile_ops += first * costs.tile_stall;
             }
             cold += first * at.first().map_or(1.0, |at| self.line_waste(array, at));
+            if tiled.iter().any(|factor| factor.memory == number && factor.is_scalar) {
+                let read = points[number] * (array.ty.dtype.size() as f64) / self.profile.panel(array.ty.dtype) as f64;
+                let beyond =
+                    (each / self.profile.target.cache_bytes[1] as f64 - costs.second_level_share).clamp(0.0, 1.0);
+                cold += items * (read - each).max(0.0) * beyond * costs.restreamed;
+            }
             // What consecutive items do not share has left the cache by the time it is read again.
             let gone = shared && moves_with(Var::Item(kernel.grid.len().saturating_sub(1) as u32));
             let again = (each * items - first) * if is_tiled { costs.not_prefetched } else { 1.0 };

@@ -80,7 +80,8 @@ pub(super) fn cheapest_lane(kernel: &Kernel, stage: &Stage, profile: &Profile) -
     }
     let mut addresses: Vec<Index> = stage.loads().map(|(array, at)| kernel.arrays[array].address(at)).collect();
     if target.role != Role::Local {
-        addresses.push(target.address(&target.coordinates()));
+        let store = target.address(&target.coordinates());
+        addresses.extend(std::iter::repeat_n(store, profile.costs.loads_for_a_store));
     }
     // Loads a constant apart have the same strides, so each such stream is looked at once.
     let mut streams: Vec<(&Index, f64)> = Vec::new();

@@ -6,6 +6,9 @@ use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType};
 use crate::kernel::{ArrayId, Instr};
 
+/// The rows that are transposed together: the 32-bit elements in the shortest vector.
+pub(crate) const TRANSPOSED_ROWS: usize = 4;
+
 /// A value's position in its [`Body`].
 pub(crate) type ValueId = usize;
 
@@ -101,6 +104,18 @@ impl Body {
         loads.sort_unstable();
         loads.dedup();
         loads.iter().map(|load| load.3).sum::<usize>() as f64 / rows as f64
+    }
+
+    /// Whether `value` loads elements that lie far apart along `lane` and side by side along `across`, so
+    /// that a block of rows can load them together and transpose them.
+    pub fn is_transposed(&self, value: ValueId, lane: Var, across: Var) -> bool {
+        let (Value::Instr(Instr::Load { at, .. }), DType::F32) = (&self.values[value], self.dtypes[value]) else {
+            return false;
+        };
+        let [at] = &at[..] else { return false };
+        at.stride(across) == Some(1)
+            && at.stride(lane).is_some_and(|stride| stride > TRANSPOSED_ROWS as i64)
+            && self.values[value].operands().is_empty()
     }
 
     pub fn indices(&self) -> impl Iterator<Item = &Index> {

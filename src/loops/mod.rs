@@ -15,7 +15,7 @@ mod print;
 #[cfg(test)]
 pub(crate) mod tests;
 
-pub(crate) use body::{Body, Term, Value, ValueId};
+pub(crate) use body::{Body, TRANSPOSED_ROWS, Term, Value, ValueId};
 pub(crate) use lower::{Destination, lower};
 
 use crate::ir::index::{Index, Var};
@@ -356,6 +356,11 @@ pub(crate) struct Binding(Vec<(Var, Index)>);
 impl Binding {
     pub fn with(&self, var: Var, value: Index) -> Self {
         Self([&self.0[..], &[(var, value)]].concat())
+    }
+
+    /// The counter that it gives a value first: that of the rows, in a jam.
+    pub fn counter(&self) -> Option<Var> {
+        self.0.first().map(|&(var, _)| var)
     }
 
     pub fn apply(&self, index: &Index) -> Index {

@@ -31,7 +31,8 @@ const TEMPLATES: [&str; 14] = [
      (output y@ (softmax (matmul v@ (slice 0 1 M (pad [[2 1] [0 3]] (matmul x@ w@) :fill 0.5)))))",
     "(input p@ T [H M]) (input v@ T [M H N]) (input q@ T [H N])
      (output y@ (contract \"ht,thd->hd\" p@ v@)) (output z@ (contract \"hd,thd->ht\" q@ v@))",
-    "(input x@ T [M K N]) (input b@ T [N]) (output y@ (reduce max [0 1] (add x@ b@))) (output z@ (sub x@ b@))",
+    "(input x@ T [M K N]) (input b@ T [N]) (output y@ (reduce max [0 1] (add x@ b@))) (output z@ (sub x@ b@))
+     (output t@ (transpose [2 0 1] (max x@ b@)))",
     "(input x@ T [2 M 64 K]) (output y@ (reduce max [0 1 2 3] x@)) (output z@ (reduce sum [3] (mul x@ x@)))",
     "(input x@ T [1 K]) (weight w@ T [K N] (normal 1)) (weight v@ T [N M] (normal 1)) (output y@ (matmul (tanh (matmul x@ w@)) v@))",
     "(input x@ T [M N 3]) (input s@ T [N 2]) (output y@ (reduce sum [1] (mul x@ (slice 1 1 1 s@))))

@@ -72,6 +72,9 @@ pub(crate) struct Costs {
     pub axis_lane_setup: f64,
     pub folded_lane_setup: f64,
     pub interleaved_lane: f64,
+    /// How many loads a store counts as in that choice. Scattered loads can be transposed in blocks, and
+    /// scattered stores cannot.
+    pub loads_for_a_store: usize,
 
     pub cache_line: f64,
     /// How many lines of a new row are waited for before the prefetcher follows it, and the most that
@@ -91,6 +94,8 @@ pub(crate) struct Costs {
     pub spill_stall: f64,
     /// The share of an operand that a register tile waits for when it reads it again.
     pub not_prefetched: f64,
+    /// The same for scalars that overflow the core's caches, and so are fetched anew for each panel.
+    pub restreamed: f64,
     /// The bytes moved for each that is written: over what was just read, back over a donor, and into order.
     pub overwrite: f64,
     pub copy_back: f64,
@@ -144,6 +149,7 @@ impl Costs {
         axis_lane_setup: 4.0,
         folded_lane_setup: 30.0,
         interleaved_lane: 4.0,
+        loads_for_a_store: 1,
         cache_line: 64.0,
         lines_before_prefetch: 6.0,
         worst_line_waste: 8.0,
@@ -154,6 +160,7 @@ impl Costs {
         tile_stall: 1.5,
         spill_stall: 0.5,
         not_prefetched: 0.18,
+        restreamed: 0.0,
         overwrite: 0.2,
         copy_back: 1.5,
         reorder: 3.0,
@@ -181,6 +188,8 @@ impl Costs {
         store: 2.0,
         interleaved: 3.0,
         scatter: 5.0,
+        loads_for_a_store: 2,
+        restreamed: 0.4,
         tile_latency: 8.0,
         tile_vector_load: 1.0,
         tile_overhead: 0.2,

@@ -185,6 +185,7 @@ impl Forms {
             narrow_tile_rows: 12,
             lone_row_panels: 4,
             resident_share: 0.2,
+            heaviest_epilogue: 45.0,
             sharing_rows: 4,
             ..Self::futhark(target)
         }

@@ -6,18 +6,18 @@
 use super::Lowering;
 use crate::ir::DType;
 use crate::kernel::profile::Vectors;
-use crate::loops::{Blocks, Jam, Loop, Sweep};
+use crate::loops::{Blocks, Jam, Loop, Sweep, TRANSPOSED_ROWS};
 
 impl Jam {
     /// Blocks of at most `most` rows, as even as can be.
     pub(super) fn even(over: Loop, most: usize) -> Self {
         let blocks = crate::kernel::contract::even_blocks(over.extent, most);
-        Self::new(over, blocks)
+        Self::new(over, &blocks)
     }
 
     /// `blocks` has the rows and the count of each size.
-    fn new(over: Loop, blocks: [(usize, usize); 2]) -> Self {
-        let mut blocks = Vec::from_iter(blocks.map(|(rows, count)| Blocks { rows, count }));
+    fn new(over: Loop, blocks: &[(usize, usize)]) -> Self {
+        let mut blocks = Vec::from_iter(blocks.iter().map(|&(rows, count)| Blocks { rows, count }));
         blocks.retain(|blocks| blocks.count > 0);
         // A clipped item may have any number of rows left over.
         if over.clip.is_some() && blocks.last().is_some_and(|blocks| blocks.rows > 1) {
@@ -28,6 +28,30 @@ impl Jam {
 }
 
 impl Lowering<'_> {
+    /// Moves to the end of `axes` one along which `sweep` loads a transposed operand, if there is one, and gives
+    /// its blocks. The tallest use up each cache line at once, as lines that lie far apart soon evict each other.
+    pub(super) fn transposing_jam(&self, axes: &mut [Loop], sweep: &Sweep) -> Option<Jam> {
+        let (forms, body, lane) = (&self.profile.forms, &sweep.body, sweep.lane.as_ref()?);
+        if forms.vectors != Vectors::Explicit
+            || body.size() > forms.longest_jammed_body
+            || body.checks().next().is_some()
+        {
+            return None;
+        }
+        let is_transposed =
+            |axis: &Loop| (0..body.values.len()).any(|value| body.is_transposed(value, lane.var, axis.var));
+        let place = axes.iter().rposition(|axis| axis.extent >= TRANSPOSED_ROWS && is_transposed(axis))?;
+        axes[place..].rotate_left(1);
+        let over = axes.last()?.clone();
+        let line = self.profile.costs.cache_line as usize / DType::F32.size();
+        let tall = if body.size() <= forms.light_body { line } else { TRANSPOSED_ROWS };
+        let (extent, rest) = (over.extent, over.extent % tall);
+        Some(Jam::new(
+            over,
+            &[(tall, extent / tall), (TRANSPOSED_ROWS, rest / TRANSPOSED_ROWS), (1, rest % TRANSPOSED_ROWS)],
+        ))
+    }
+
     /// How to take the loop `over` around `sweep`, if several rows at once are better than one.
     pub(super) fn jam(&self, over: &Loop, sweep: &Sweep) -> Option<Jam> {
         let (forms, body, lane) = (&self.profile.forms, &sweep.body, sweep.lane.as_ref()?);
@@ -63,6 +87,6 @@ impl Lowering<'_> {
         let dividing =
             (least..=forms.most_jammed_rows.min(2 * least - 1)).find(|&rows| over.extent.is_multiple_of(rows));
         let rows = dividing.unwrap_or(least);
-        Some(Jam::new(over.clone(), [(rows, over.extent / rows), (1, over.extent % rows)]))
+        Some(Jam::new(over.clone(), &[(rows, over.extent / rows), (1, over.extent % rows)]))
     }
 }

@@ -142,8 +142,9 @@ impl Lowering<'_> {
     /// The nest as plain sweeps, with the axes `inner` right around them.
     fn sweeps(&self, nest: Nest, inner: &[Loop]) -> Vec<Stmt> {
         let Nest { mut axes, folds, sweep, .. } = nest;
+        let transposing = if folds.is_empty() { self.transposing_jam(&mut axes, &sweep) } else { None };
         axes.extend(folds);
-        let jam = axes.last().and_then(|over| self.jam(over, &sweep));
+        let jam = transposing.or_else(|| self.jam(axes.last()?, &sweep));
         let runs = self.split(sweep).into_iter().flat_map(|run| nested(&run.loops(), vec![Stmt::Sweep(run.sweep)]));
         let body = nested(inner, runs.collect());
         match jam {

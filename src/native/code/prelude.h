@@ -139,6 +139,20 @@ INLINE void store_masked(f32 *to, f32_v x, i64 n) {
 #define store_masked store_some_f32_v
 #endif
 
+// Runs of four elements that start `apart` elements from each other.
+INLINE f32_v load_fours(const f32 *from, i64 apart) {
+#if defined(EGGJA_X86) && LANES == 16
+  __m512 x = _mm512_insertf32x4(_mm512_castps128_ps512(_mm_loadu_ps(from)), _mm_loadu_ps(from + apart), 1);
+  return _mm512_insertf32x4(_mm512_insertf32x4(x, _mm_loadu_ps(from + 2 * apart), 2), _mm_loadu_ps(from + 3 * apart), 3);
+#elif defined(EGGJA_X86)
+  return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(from)), _mm_loadu_ps(from + apart), 1);
+#else
+  f32_v x;
+  for (int run = 0; run < LANES / 4; run++) memcpy((char *)&x + 16 * run, from + run * apart, 16);
+  return x;
+#endif
+}
+
 // `a * b + c`. A processor that cannot fuse it rounds twice.
 #if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(__FP_FAST_FMAF)
 INLINE f32 fma_f32(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }

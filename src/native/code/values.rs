@@ -10,7 +10,7 @@ use super::{Writer, index, scalar};
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp};
 use crate::kernel::{ArrayId, Instr};
-use crate::loops::{Binding, Body, Term, Value, ValueId};
+use crate::loops::{Binding, Body, TRANSPOSED_ROWS, Term, Value, ValueId};
 
 /// The expressions that have a name so far, so that the rows of a block share theirs.
 #[derive(Clone, Default)]
@@ -162,6 +162,13 @@ impl Writer<'_> {
         let var = only_outside.or(instances[0].lanes.as_ref().map(|lanes| lanes.var));
         let varies = var.map_or_else(|| vec![false; body.values.len()], |var| body.varying(var));
         for (number, &varies) in varies.iter().enumerate() {
+            if varies && let Some(vectors) = self.transposed(scope, instances, number) {
+                instances
+                    .iter_mut()
+                    .zip(vectors)
+                    .for_each(|(instance, name)| instance.values.push(Named::variable(name, true)));
+                continue;
+            }
             for instance in instances.iter_mut() {
                 let named = match (&body.values[number], &instance.lanes) {
                     _ if varies && only_outside.is_some() => Named::default(),
@@ -178,6 +185,35 @@ impl Writer<'_> {
                 instance.values.push(named);
             }
         }
+    }
+
+    /// The value `number` of each of `instances`, if those are rows of a block that load it transposed.
+    fn transposed(&mut self, scope: &mut Scope, instances: &[Instance<'_>], number: ValueId) -> Option<Vec<String>> {
+        let (first, last) = (instances.first()?, instances.last()?);
+        let (lanes, across) = (first.lanes.as_ref()?, first.row.counter()?);
+        let Value::Instr(Instr::Load { array, at }) = &first.body.values[number] else { return None };
+        let is_block = instances.len().is_multiple_of(TRANSPOSED_ROWS) && first.row != last.row;
+        if !(is_block && lanes.is_whole() && !lanes.family.wide && first.body.is_transposed(number, lanes.var, across))
+        {
+            return None;
+        }
+        let (family, stride, mut vectors) = (lanes.family, first.stride(&at[0])?, Vec::new());
+        // Each group of four lanes takes these lanes of the same group of two vectors.
+        let mix = |own: &mut Self, scope: &mut Scope, a: &str, b: &str, picks: [usize; 4]| {
+            let source = |lane: usize| lane / 4 * 4 + picks[lane % 4] % 4 + picks[lane % 4] / 4 * family.lanes;
+            own.name(scope, "f32_v", family.shuffle(DType::F32, a, b, (0..family.lanes).map(source)))
+        };
+        for rows in instances.chunks(TRANSPOSED_ROWS) {
+            let [a, b, c, d] = ["0", "1", "2", "3"].map(|lane| {
+                let from = self.element(*array, &rows[0].index(&at[0], Some(lane)));
+                self.name(scope, "f32_v", format!("load_fours(&{from}, {})", 4 * stride))
+            });
+            for pairs in [[0, 4, 1, 5], [2, 6, 3, 7]] {
+                let (front, back) = (mix(self, scope, &a, &b, pairs), mix(self, scope, &c, &d, pairs));
+                vectors.extend([[0, 1, 4, 5], [2, 3, 6, 7]].map(|halves| mix(self, scope, &front, &back, halves)));
+            }
+        }
+        Some(vectors)
     }
 
     fn scalar_value(&mut self, scope: &mut Scope, instance: &Instance<'_>, number: ValueId) -> String {
