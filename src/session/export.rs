@@ -14,8 +14,8 @@ use crate::{Emitter, Options, Result};
 
 /// Short names for families of processors, and the compiler's name for each.
 const FAMILIES: [(&str, &str); 3] = [("avx2", "x86-64-v3"), ("avx512", "x86-64-v4"), ("neon", "armv8-a")];
-/// For each architecture, the macro that a compiler for it defines, and the level that all its processors have.
-const BASELINES: [(&str, &str); 2] = [("__x86_64__", "x86-64"), ("__aarch64__", "armv8-a")];
+/// For each architecture, the level that all its processors have.
+const BASELINES: [(&str, &str); 2] = [("x86_64", "x86-64"), ("aarch64", "armv8-a")];
 
 /// What [`write_c_library`] builds, and with what. Start from the default, and set fields.
 #[derive(Clone, Debug)]
@@ -39,21 +39,27 @@ impl Default for LibraryOptions {
 }
 
 impl LibraryOptions {
-    fn compiler(&self) -> Result<Compiler> {
+    /// The compiler with its flag for the processor, and the processor's name unless it is this one.
+    fn compiler(&self) -> Result<(Compiler, Option<&str>)> {
         let find = |flag: Option<&str>| Compiler::find(self.c_compiler.as_deref(), flag, self.cache.clone());
         let is_word = self.processor.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c));
         ensure!(is_word && !self.processor.is_empty(), "`{}` is not the name of a processor", self.processor);
         let plain = find(None)?;
-        let baseline = BASELINES.iter().find(|(defined, _)| plain.cc.defines(defined));
+        let baseline = BASELINES.into_iter().find(|(architecture, _)| plain.cc.defines(&format!("__{architecture}__")));
         let name = match (self.processor.as_str(), baseline) {
-            ("native", _) => return Ok(plain),
+            // A compiler for another architecture cannot build for this processor.
+            ("native", Some((architecture, level))) if architecture != std::env::consts::ARCH => level,
+            ("native", _) => return Ok((plain, None)),
             ("portable", Some((_, level))) => level,
             (name, _) => FAMILIES.iter().find(|(family, _)| *family == name).map_or(name, |(_, known)| known),
         };
+        // Zig spells names with underscores, and has none for a level of Arm.
+        let zig = if name == "armv8-a" { "generic".into() } else { name.replace('-', "_") };
         // On x86, `-mcpu` is taken but chooses no instructions.
-        let options = if plain.cc.defines("__x86_64__") { &["-march"][..] } else { &["-march", "-mcpu"] };
-        match options.iter().find_map(|option| find(Some(&format!("{option}={name}"))).ok()) {
-            Some(compiler) => Ok(compiler),
+        let option = if plain.cc.defines("__x86_64__") { "-march" } else { "-mcpu" };
+        let flags = [format!("-march={name}"), format!("{option}={name}"), format!("{option}={zig}")];
+        match flags.iter().find_map(|flag| find(Some(flag)).ok()) {
+            Some(compiler) => Ok((compiler, Some(name))),
             None => bail!(
                 Toolchain,
                 "`{}` cannot build for the processor `{}`; another architecture needs a compiler for it, such as \
@@ -78,20 +84,17 @@ pub fn write_c_library(
 ) -> Result<Report> {
     let name = library.name.as_str();
     library::check_name(name)?;
-    let (compiler, mut files) = (library.compiler()?, OutputFolder::new(&folder)?);
+    let ((compiler, processor), mut files) = (library.compiler()?, OutputFolder::new(&folder)?);
     let mut options = options.clone();
     options.emitter = Emitter::Native;
     options.vector_bytes = options.vector_bytes.or(Some(compiler.vector_bytes()));
-    if library.processor == "native" {
+    if processor.is_none() {
         options.threads = options.threads.or(Some(available_threads()));
     }
     let optimized = crate::optimize(program, &options)?;
 
     let emitted = Emitted::new(optimized.plan(), optimized.weights())?;
-    let processor = match library.processor.as_str() {
-        "native" => "the processor that built it".into(),
-        processor => format!("the processor `{processor}`"),
-    };
+    let processor = processor.map_or("the processor that built it".into(), |name| format!("the processor `{name}`"));
     let text = library::Library::new(&emitted, &compiler, name, &processor);
     let (scratch, shared) = (ScratchFolder::new()?, format!("lib{name}.so"));
     let linked = scratch.path().join(&shared);
