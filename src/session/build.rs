@@ -53,12 +53,19 @@ impl Build {
         options.tell(Phase::Emit, "and compile C");
         let (emitted, folder) = (Emitted::new(plan, weights)?, compiler.cache.as_deref());
         let interface = serde_json::to_string(&emitted.interface).map_err(Error::internal)?;
-        let key =
-            key.map_or_else(|| cache::digest(&[emitted.digest(compiler).as_bytes(), interface.as_bytes()]), Into::into);
-        let code = cache::get(folder, &key, |folder| {
-            fs::write(folder.join(INTERFACE), &interface).map_err(|cause| Error::io(folder, &cause))?;
-            emitted.link_for_session(compiler, &folder.join(LIBRARY), &options.cancel)
-        })?;
+        let link = |key: &str| {
+            cache::get(folder, key, |folder| {
+                fs::write(folder.join(INTERFACE), &interface).map_err(|cause| Error::io(folder, &cause))?;
+                emitted.link_for_session(compiler, &folder.join(LIBRARY), &options.cancel)
+            })
+        };
+        // An entry whose weights were deleted may be of another plan, if a time limit ended the search.
+        let is_this =
+            |code: &Entry| fs::read_to_string(code.folder().join(INTERFACE)).is_ok_and(|kept| kept == interface);
+        let code = match key.map(link).transpose()?.filter(is_this) {
+            Some(code) => code,
+            None => link(&cache::digest(&[emitted.digest(compiler).as_bytes(), interface.as_bytes()]))?,
+        };
         let stored = cache::get(folder, &weights_key(&emitted.interface), |folder| {
             let write = |file| {
                 let mut out = BufWriter::new(file);
@@ -70,18 +77,16 @@ impl Build {
             Some(shared) => shared,
             None => Arc::new(MappedWeights::open(&stored.folder().join(WEIGHTS))?),
         };
-        // An entry that was there already is loaded with its own interface.
-        let build = Self::load(&code, read_interface(&code)?, weights)?;
         if let (Some(folder), Entry::Built(_)) = (folder, &code) {
             trim::now_and_then(folder, emitted.interface.weights_bytes);
         }
-        Ok(build)
+        Self::load(&code, emitted.interface, weights)
     }
 
     /// The build under `key` in the cache, if all of it is there.
     pub fn find(folder: Option<&Path>, key: &str, others: &[Arc<Self>]) -> Option<Self> {
         let code = cache::find(folder, key)?;
-        let interface = read_interface(&code).ok()?;
+        let interface = serde_json::from_slice(&fs::read(code.folder().join(INTERFACE)).ok()?).ok()?;
         let weights = match shared_weights(&interface, others) {
             Some(shared) => shared,
             None => {
@@ -134,9 +139,4 @@ fn weights_key(interface: &Interface) -> String {
 fn shared_weights(interface: &Interface, others: &[Arc<Build>]) -> Option<Arc<MappedWeights>> {
     let other = others.iter().find(|other| other.interface().weights_id == interface.weights_id)?;
     Some(other.loaded.weights().clone())
-}
-
-fn read_interface(code: &Entry) -> Result<Interface> {
-    let path = code.folder().join(INTERFACE);
-    serde_json::from_slice(&fs::read(&path).map_err(|cause| Error::io(&path, &cause))?).map_err(Error::internal)
 }
