@@ -6,7 +6,19 @@
 use std::rc::Rc;
 
 use super::failure::Failure;
+use crate::Result;
+use crate::error::bail;
 use crate::ir::Value;
+
+/// The most elements of a sequence. Each is a value of its own.
+const MAX_SEQUENCE: usize = 1 << 16;
+
+pub(super) fn check_length(length: usize) -> Result<()> {
+    if length > MAX_SEQUENCE {
+        bail!(Limit, "a sequence of {length} is over the limit of {MAX_SEQUENCE}");
+    }
+    Ok(())
+}
 
 #[derive(Clone)]
 pub(super) enum Item {

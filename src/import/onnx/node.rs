@@ -12,6 +12,26 @@ use crate::error::{bail, ensure};
 use crate::ir::{Builder, DType, Tensor, Value};
 use crate::{Error, Result};
 
+/// The flags that any number but 0 sets. For the others, implementations differ on what 2 means.
+const ANY_NONZERO_FLAGS: &[&str] = &[
+    "align_corners",
+    "antialias",
+    "count_include_pad",
+    "detect_negative",
+    "detect_positive",
+    "exclude_outside",
+    "input_forget",
+    "inverse",
+    "linear_before_reset",
+    "onesided",
+    "select_last_index",
+    "transA",
+    "transB",
+    "transBatchA",
+    "transBatchB",
+    "upper",
+];
+
 /// The kinds of attribute that operators read, with their numbers in ONNX.
 #[derive(Clone, Copy, Debug)]
 enum Kind {
@@ -250,9 +270,11 @@ impl<'c, 'm> Node<'c, 'm> {
         Ok(count as usize)
     }
 
-    /// An integer that stands for a truth value, as in C.
     pub fn flag(&self, name: &str, default: bool) -> Result<bool> {
-        Ok(self.int(name)?.map_or(default, |flag| flag != 0))
+        let flag = self.int(name)?.unwrap_or(default.into());
+        let is_clear = flag == 0 || flag == 1 || ANY_NONZERO_FLAGS.contains(&name);
+        ensure!(is_clear, "the attribute `{name}` must be 0 or 1, not {flag}");
+        Ok(flag != 0)
     }
 
     /// The attribute `axis`, for a tensor of `rank`.

@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::proto::{self, Container};
-use super::tensor;
+use super::{item, tensor};
 use crate::error::{bail, ensure};
 use crate::import::LoadOptions;
 use crate::import::inputs::Given;
@@ -20,8 +20,6 @@ use crate::{Error, ErrorKind, Result};
 
 /// The first IR version in which an initializer need not be listed as an input.
 const OPTIONAL_INITIALIZER_INPUTS: i64 = 4;
-/// The most elements of a sequence that is an input.
-const MAX_SEQUENCE_INPUTS: usize = 1 << 16;
 
 #[derive(Default)]
 pub(super) struct Signature<'m> {
@@ -161,10 +159,10 @@ fn declare<'m>(
                      with `{name}.0.npy` and so on"
                 )),
                 length if length < given => Error::invalid(format!("its length is {length}, but {given} are given")),
-                length if length > MAX_SEQUENCE_INPUTS => {
-                    Error::new(ErrorKind::Limit, format!("its length is over the limit of {MAX_SEQUENCE_INPUTS}"))
-                }
                 length => {
+                    if let Err(error) = item::check_length(length) {
+                        return Binding::Unusable(error);
+                    }
                     let ty = element.ty.as_ref().and_then(|ty| ty.tensor.as_ref());
                     let one = |at| Declared { name: format!("{name}.{at}"), ty, given: None, default: None };
                     declared.extend((0..length).map(one));

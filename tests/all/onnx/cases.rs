@@ -4,7 +4,7 @@ use std::path::Path;
 
 use eggja::import::{LoadOptions, draw_inputs, load_onnx, read_inputs};
 use eggja::run::{PlanEngine, Toolchain};
-use eggja::{Backend, Options, Program, Result, Tensor, mismatch, optimize};
+use eggja::{Backend, Options, Program, Result, Session, SessionOptions, Tensor, mismatch, optimize};
 use prost::Message;
 
 #[derive(Message)]
@@ -72,6 +72,13 @@ pub fn traps() -> impl Iterator<Item = (String, Vec<u8>, Program, Vec<Tensor>, V
 fn on_plan(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let optimized = optimize(program, &Options::default())?;
     PlanEngine::new(optimized.plan().clone(), optimized.weights().to_vec())?.run(inputs)
+}
+
+fn on_native(program: &Program, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+    let mut options = SessionOptions::default();
+    options.cache = None;
+    let names = program.inputs().iter().map(|input| input.name.as_str());
+    Ok(Session::from_program(program, &options)?.run(names.zip(inputs))?.into_tensors())
 }
 
 /// Each case is optimized alone. The results become modules of one Futhark program, as a build is slow.
@@ -144,6 +151,23 @@ fn traps_are_right_on_the_plan_engine() {
 #[test]
 fn traps_are_right_through_futhark() {
     check_on_futhark(&archive("traps.cases"));
+}
+
+/// The last case of each operator whose expansion has a loop, or leans on exact arithmetic.
+fn intricate_layers() -> Vec<Stored> {
+    let mut all = archive("layers.cases");
+    let kinds = ["LSTM", "Scan-batched", "TopK", "RoiAlign", "Det", "BitCast", "Pow", "GroupQueryAttention"];
+    Vec::from(kinds.map(|kind| all.remove(all.iter().rposition(|case| case.name.starts_with(kind)).unwrap())))
+}
+
+#[test]
+fn intricate_layers_are_right_through_futhark() {
+    check_on_futhark(&intricate_layers());
+}
+
+#[test]
+fn intricate_layers_are_right_on_the_native_engine() {
+    check(&intricate_layers(), on_native);
 }
 
 #[test]

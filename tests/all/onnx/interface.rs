@@ -1,7 +1,7 @@
 //! How a model meets its user: dimensions, defaults, external data, and what is fixed at import.
 
 use eggja::import::{LoadOptions, draw_inputs, load, load_onnx};
-use eggja::{DType, ErrorKind, Program, Scalar, Tensor};
+use eggja::{DType, ErrorKind, Program, Scalar, Session, SessionOptions, Tensor};
 
 use super::model::*;
 
@@ -265,4 +265,35 @@ fn dropout_in_training_drops_its_ratio_and_scales_the_rest() {
     let values = model.at_opset(18).load(&LoadOptions::default()).run(&[floats(&[1.0; 4000])]).unwrap()[0].to_f64();
     assert!(values.iter().all(|&x| x == 0.0 || x == 4.0));
     assert!((900..1100).contains(&values.iter().filter(|&&x| x == 4.0).count()));
+}
+
+#[test]
+fn sequences_and_optionals_come_and_go_as_tensors() {
+    let inputs = [contained(SEQUENCE, "s", FLOAT, "n"), contained(OPTIONAL, "o", FLOAT, "1")];
+    let nodes = [node("has = OptionalHasElement(o)"), node("t = SequenceErase(s)")];
+    let model = graph(inputs, nodes, &["has"]).field(12, contained(SEQUENCE, "t", FLOAT, "n")).at_opset(18);
+    let message = load_onnx(model.0.clone(), &LoadOptions::default()).unwrap_err().to_string();
+    assert!(message.contains("--dim s.length=N"), "{message}");
+
+    let (one, two) = (floats(&[1.0]), floats(&[2.0, 3.0]));
+    let program = model.load(&given([("s.0", two.clone()), ("s.1", one.clone())]));
+    let outputs = program.run(&[two.clone(), one.clone(), one.clone()]).unwrap();
+    assert_eq!((outputs[0].to_f64(), &outputs[1..]), (vec![1.0], &[two.clone()][..]));
+
+    let mut options = SessionOptions::default();
+    options.cache = None;
+    options.load.dims = [("s.length".into(), 3), ("n".into(), 2), ("o.length".into(), 0)].into();
+    let session = Session::from_onnx(model.0, &options).unwrap();
+    let outputs = session.run([("s.0", &two), ("s.1", &floats(&[4.0, 5.0])), ("s.2", &two)]).unwrap();
+    let found = Vec::from_iter(outputs.iter().map(|(name, tensor)| (name, tensor.to_f64())));
+    assert_eq!(found, [("has", vec![0.0]), ("t.0", vec![2.0, 3.0]), ("t.1", vec![4.0, 5.0])]);
+}
+
+#[test]
+fn a_session_does_not_build_for_each_value_of_its_data() {
+    let model = graph([value("x", FLOAT, "n")], [node("y = NonZero(x)")], &["y"]).at_opset(18);
+    let mut options = SessionOptions::default();
+    options.cache = None;
+    let error = Session::from_onnx(model.0, &options).unwrap().run([("x", &floats(&[1.0]))]).unwrap_err();
+    assert!(error.to_string().contains("NonZero's result depends on data"), "{error}");
 }

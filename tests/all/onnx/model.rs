@@ -9,6 +9,8 @@ use prost::encoding::encode_varint;
 pub const FLOAT: i64 = 1;
 pub const INT64: i64 = 7;
 pub const BOOL: i64 = 9;
+pub const SEQUENCE: u64 = 4;
+pub const OPTIONAL: u64 = 9;
 
 /// An encoded protobuf message.
 #[derive(Clone, Default)]
@@ -115,9 +117,18 @@ pub fn untyped(name: &str) -> Proto {
 
 /// A value whose `dims` are numbers or names, with spaces between.
 pub fn value(name: &str, dtype: i64, dims: &str) -> Proto {
+    untyped(name).field(2, tensor_type(dtype, dims))
+}
+
+fn tensor_type(dtype: i64, dims: &str) -> Proto {
     let dim = |word: &str| word.parse().map_or(Proto::default().field(2, word), |n| Proto::default().int(1, n));
     let tensor = Proto::default().int(1, dtype).field(2, Proto::default().fields(1, dims.split_whitespace().map(dim)));
-    untyped(name).field(2, Proto::default().field(1, tensor))
+    Proto::default().field(1, tensor)
+}
+
+/// A [`SEQUENCE`] or an [`OPTIONAL`] of tensors.
+pub fn contained(container: u64, name: &str, dtype: i64, dims: &str) -> Proto {
+    untyped(name).field(2, Proto::default().field(container, Proto::default().field(1, tensor_type(dtype, dims))))
 }
 
 pub fn graph(

@@ -39,12 +39,31 @@ fn fortran_order_and_big_endian_read_right() {
 }
 
 #[test]
+fn every_spelling_of_a_header_that_numpy_reads() {
+    let wanted = Tensor::from_f32(&[2, 1], &[1.0, 2.0]).unwrap();
+    for descr in ["'=f4'", "'|f4'", "'f4'", "'<f'", "'float32'", "\"single\"", "u'<f4'"] {
+        for shape in ["2, 1", "2L, 1L", "\r\n2,\n1,"] {
+            assert_eq!(read(&npy(descr, true, shape, wanted.bytes())).unwrap(), wanted, "{descr} {shape}");
+        }
+    }
+    assert_eq!(read(&npy("'>h'", false, "", &[1, 2])).unwrap().to_f64(), [258.0]);
+    assert_eq!(read(&npy("'b'", false, "", &[255])).unwrap().to_f64(), [-1.0]);
+    assert_eq!(read(&npy("'?'", false, "", &[1])).unwrap().dtype(), DType::Bool);
+    let first = npy("'<f4'", false, "2, 1", wanted.bytes());
+    for version in [2, 3] {
+        assert_eq!(read(&[&first[..6], &[version, 0], &first[8..10], &[0, 0], &first[10..]].concat()).unwrap(), wanted);
+    }
+}
+
+#[test]
 fn a_file_that_is_no_tensor_is_refused_by_cause() {
     let whole = npy("'<f4'", false, "2,", &[0; 8]);
     for (bytes, cause) in [
         (whole[..whole.len() - 1].to_vec(), "truncated"),
         (whole[..20].to_vec(), "truncated"),
         ([&whole[..], &[0]].concat(), "takes 8 bytes"),
+        (whole.repeat(2), "several arrays"),
+        ([&whole[..6], &[4], &whole[7..]].concat(), "version 4.0"),
         (b"PK\x03\x04".to_vec(), ".npz"),
         (b"1.0, 2.0".to_vec(), "not a `.npy` file"),
         (npy("'<c8'", false, "1,", &[0; 8]), "`<c8`"),

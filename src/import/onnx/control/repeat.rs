@@ -185,6 +185,9 @@ impl<'m> Loop<'m> {
         let initial = item::flatten(&carried);
         let results = if collects {
             let trips = self.trips(b, n)?;
+            if self.roles.contains(&Role::Appended) {
+                item::check_length(trips)?;
+            }
             let count = b.full(Scalar::from_int(DType::I64, trips as i128), &[])?;
             b.iterate(Some(count), None, trips, &initial, |b, trip| Ok(Step { go_on: None, ..self.step(b, n, trip)? }))?
         } else {

@@ -23,7 +23,7 @@ pub fn attention(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
         [("gated_delta", (true, true)), ("linear", (false, false)), ("gated", (true, false)), ("delta", (false, true))];
     let (gated, corrected) = n.choice("update_rule", &rules)?;
     let (query_heads, key_heads) = (n.count("q_num_heads", None)?, n.count("kv_num_heads", None)?);
-    let heads = if n.flag("v_num_heads", false)? { n.count("v_num_heads", None)? } else { key_heads };
+    let heads = if n.int("v_num_heads")?.unwrap_or(0) != 0 { n.count("v_num_heads", None)? } else { key_heads };
     if !query_heads.is_multiple_of(key_heads) || !heads.is_multiple_of(key_heads) || query_heads.min(heads) > key_heads
     {
         bail!(Invalid, "{query_heads} query heads and {heads} value heads do not fit {key_heads} key heads");

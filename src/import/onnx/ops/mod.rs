@@ -28,6 +28,7 @@ mod signal;
 mod slice;
 mod top_k;
 mod window;
+mod withdrawn;
 
 pub(super) use create::offset_from;
 
@@ -72,6 +73,7 @@ fn standard(name: &str) -> Option<Expansion> {
         "Acos" => unary!(Acos),
         "Acosh" => unary!(Acosh),
         "Add" => binary!(Add),
+        "Affine" | "ParametricSoftplus" | "ScaledTanh" => One(activation::operator),
         "AffineGrid" => One(sample::affine_grid),
         "And" | "BitwiseAnd" => binary!(And),
         "ArgMax" => One(|b, n| reduce::position(b, n, Builder::argmax)),
@@ -104,6 +106,7 @@ fn standard(name: &str) -> Option<Expansion> {
         "ConvTranspose" => One(window::conv_transpose),
         "Cos" => unary!(Cos),
         "Cosh" => unary!(Cosh),
+        "Crop" => One(withdrawn::crop),
         "CumProd" => One(|b, n| reduce::cumulative(b, n, ReduceOp::Prod)),
         "CumSum" => One(|b, n| reduce::cumulative(b, n, ReduceOp::Sum)),
         "DFT" => One(signal::dft),
@@ -112,6 +115,11 @@ fn standard(name: &str) -> Option<Expansion> {
         "Det" => One(linear::determinant),
         "Div" => binary!(Div),
         "Dropout" => Many(random::dropout),
+        "DynamicSlice" => One(|b, n| {
+            // It became `Slice` at this opset.
+            n.opset = 10;
+            slice::slice(b, n)
+        }),
         "Einsum" => One(linear::einsum),
         "Elu" => One(activation::operator),
         "Equal" => binary!(Eq),
@@ -144,6 +152,7 @@ fn standard(name: &str) -> Option<Expansion> {
         "Hardmax" => One(|b, n| normalize::along_axis(b, n, normalize::hardmax)),
         "Identity" => Items(|_, n| Ok(vec![n.item(0)])),
         "If" => Items(control::branch),
+        "ImageScaler" => One(withdrawn::image_scaler),
         "InstanceNormalization" => One(normalize::instance),
         "IsInf" => One(pointwise::is_inf),
         "IsNaN" => unary!(IsNan),
@@ -211,6 +220,7 @@ fn standard(name: &str) -> Option<Expansion> {
         "RotaryEmbedding" => One(attention::rotary_embedding),
         "Round" => unary!(Round),
         "STFT" => One(signal::stft),
+        "Scale" => One(withdrawn::scale),
         "Scan" => Items(control::scan),
         "ScatterElements" | "Scatter" => One(index::scatter_elements),
         "ScatterND" => One(index::scatter_nd),

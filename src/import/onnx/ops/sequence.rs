@@ -4,12 +4,9 @@ use std::rc::Rc;
 
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::import::onnx::item::Item;
+use crate::import::onnx::item::{self, Item};
 use crate::import::onnx::node::{self, Node};
 use crate::ir::{Builder, DType, Value};
-
-/// The most parts that one tensor is split into.
-const MAX_PARTS: usize = 1 << 20;
 
 fn elements(n: &Node) -> Result<Rc<[Value]>> {
     match n.item(0) {
@@ -19,6 +16,7 @@ fn elements(n: &Node) -> Result<Rc<[Value]>> {
 }
 
 fn sequence(b: &Builder, values: Vec<Value>) -> Result<Vec<Item>> {
+    item::check_length(values.len())?;
     for pair in values.windows(2) {
         let (one, other) = (b.ty(pair[0])?.dtype, b.ty(pair[1])?.dtype);
         ensure!(one == other, "a sequence cannot hold both {one} and {other}");
@@ -93,9 +91,7 @@ pub fn split(b: &mut Builder, n: &mut Node) -> Result<Vec<Item>> {
     if given.is_none_or(|given| b.ty(given).is_ok_and(|ty| ty.rank() == 0)) {
         let most = lengths[0];
         ensure!(most > 0, "a part cannot have the length 0");
-        if extent.div_ceil(most) > MAX_PARTS {
-            bail!(Limit, "a sequence of {} is over the limit of {MAX_PARTS}", extent.div_ceil(most));
-        }
+        item::check_length(extent.div_ceil(most))?;
         lengths = (0..extent).step_by(most).map(|start| most.min(extent - start)).collect();
     }
     let parts = if given.is_none() && !keeps { b.unstack(x, axis)? } else { super::slice::cut(b, x, axis, &lengths)? };

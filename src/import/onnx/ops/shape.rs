@@ -49,9 +49,9 @@ pub fn flatten(b: &mut Builder, n: &mut Node) -> Result<Value> {
 pub fn squeeze(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let x = n.input(0)?;
     let shape = b.shape(x)?;
-    let axes = match n.moved_ints(b, "axes", 1, 13)? {
-        Some(given) if !given.is_empty() || n.opset >= 13 => node::axes(&given, shape.len())?,
-        _ => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
+    let axes: Vec<usize> = match n.moved_ints(b, "axes", 1, 13)?.filter(|given| !given.is_empty()) {
+        Some(given) => given.iter().map(|&axis| node::axis(axis, shape.len())).collect::<Result<_>>()?,
+        None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
     };
     ensure!(axes.iter().all(|&axis| shape[axis] == 1), "the axes {axes:?} of {shape:?} are not all of extent 1");
     b.reshape(x, &Vec::from_iter((0..shape.len()).filter(|axis| !axes.contains(axis)).map(|axis| shape[axis])))

@@ -16,10 +16,8 @@ pub fn slice(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let (Some(starts), Some(ends)) = (n.moved_ints(b, "starts", 1, 10)?, n.moved_ints(b, "ends", 2, 10)?) else {
         bail!(Invalid, "it needs starts and ends");
     };
-    let axes = n.moved_ints(b, "axes", 3, 10)?.filter(|given| !given.is_empty());
-    let axes = axes.unwrap_or_else(|| (0..starts.len() as i64).collect());
-    let steps = if n.opset < 10 { None } else { n.optional_ints(b, 4)? };
-    let steps = steps.filter(|given| !given.is_empty()).unwrap_or_else(|| vec![1; starts.len()]);
+    let axes = n.moved_ints(b, "axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
+    let steps = if n.opset < 10 { None } else { n.optional_ints(b, 4)? }.unwrap_or_else(|| vec![1; starts.len()]);
     ensure!([&ends, &axes, &steps].iter().all(|list| list.len() == starts.len()), "its lists differ in length");
     for (at, axis) in node::axes(&axes, shape.len())?.into_iter().enumerate() {
         let (extent, step) = (shape[axis] as i64, steps[at]);

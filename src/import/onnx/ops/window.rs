@@ -28,7 +28,7 @@ fn per_axis(n: &Node, name: &str, count: usize, default: usize) -> Result<Vec<us
 
 /// The window as the attributes state it, with a full list of each kind.
 pub fn stated(n: &Node, rank: usize) -> Result<(Window, AutoPad)> {
-    let pads = per_axis(n, "pads", 2 * rank, 0)?;
+    let mut pads = per_axis(n, "pads", 2 * rank, 0)?;
     let modes = [
         ("NOTSET", AutoPad::Explicit),
         ("VALID", AutoPad::Valid),
@@ -37,6 +37,10 @@ pub fn stated(n: &Node, rank: usize) -> Result<(Window, AutoPad)> {
     ];
     let blank = n.text("auto_pad")?.is_some_and(|text| text.is_empty());
     let auto = if blank { AutoPad::Explicit } else { n.choice("auto_pad", &modes)? };
+    // Some exporters give a pool both, and there the automatic padding wins.
+    if auto != AutoPad::Explicit && n.operator().ends_with("Pool") {
+        pads.fill(0);
+    }
     ensure!(auto == AutoPad::Explicit || pads.iter().all(|&pad| pad == 0), "it has both `auto_pad` and `pads`");
     let window = Window {
         strides: per_axis(n, "strides", rank, 1)?,

@@ -156,13 +156,13 @@ pub fn rotary_embedding(b: &mut Builder, n: &mut Node) -> Result<Value> {
         _ => by_heads(b, n, x, "num_heads")?,
     };
     let turned = n.int("rotary_embedding_dim")?.filter(|&count| count != 0).unwrap_or(features as i64);
-    ensure!((0..=2 * pairs as i64).contains(&turned), "the cache {} does not rotate {turned} features", b.ty(cos)?);
+    ensure!(turned == 2 * pairs as i64, "the cache {} does not rotate {turned} features", b.ty(cos)?);
     let mut places = b.cast(n.input(1)?, DType::I64)?;
     if b.ty(places)?.rank() < 2 {
         let (first, offsets) = (b.single(places, DType::I64, "the first position")?, b.iota(length)?);
         places = b.add(first, offsets)?;
     }
-    let (cos, sin) = (b.slice(cos, 1, 0, turned as usize / 2, 1)?, b.slice(n.input(3)?, 1, 0, turned as usize / 2, 1)?);
+    let sin = n.input(3)?;
     let rotated =
         rotate(b, x, &Rotation { cos, sin, places: Some(places), interleaved: n.flag("interleaved", false)? })?;
     like_input(b, n, rotated)

@@ -24,6 +24,8 @@ struct Span {
     after: Value,
     /// The place of each of its tokens, `[batch, position]`.
     places: Value,
+    /// The row of the rotary tables for each of them.
+    angles: Value,
 }
 
 pub fn attention(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
@@ -31,7 +33,7 @@ pub fn attention(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     for name in ["k_quant_type", "v_quant_type"] {
         n.choice(name, &[("NONE", ())])?;
     }
-    if n.flag("sliding_window_cache", false)? || n.flag("kv_cache_bit_width", false)? {
+    if n.flag("sliding_window_cache", false)? || n.int("kv_cache_bit_width")?.unwrap_or(0) != 0 {
         bail!(Unsupported, "a cache that slides or is quantized is not supported; build the model with a plain one");
     }
     let dtype = b.ty(n.input(0)?)?.dtype;
@@ -94,7 +96,16 @@ fn span(b: &mut Builder, n: &mut Node, batch: usize, length: usize) -> Result<Sp
         None => b.with_numbers(after, &[(BinaryOp::Sub, length as f64), (BinaryOp::Max, 0.0)])?,
     };
     let offsets = b.iota(length)?;
-    Ok(Span { capacity: total.max(held), before, after, places: b.add(before, offsets)? })
+    let places = b.add(before, offsets)?;
+    let angles = match n.optional(9) {
+        // In a first prompt, only the first of the given positions counts.
+        Some(given) if total == length && n.optional(16).is_none() => {
+            let first = b.strided(given, &[], &[], 0).and_then(|first| b.cast(first, DType::I64))?;
+            b.add(first, offsets)?
+        }
+        given => given.unwrap_or(places),
+    };
+    Ok(Span { capacity: total.max(held), before, after, places, angles })
 }
 
 /// The queries or the keys, as `which` says, normalized and rotated where the node asks for that.
@@ -104,13 +115,10 @@ fn positioned(b: &mut Builder, n: &Node, mut x: Value, span: &Span, which: &str)
     if let Some(gain) = n.optional(if which == "q" { 14 } else { 15 }) {
         x = b.widened(x, |b, x| b.rms_norm(x, &[3], epsilon).and_then(|normal| affine(b, normal, gain, None)))?;
     }
-    let (tables, given, interleaved) =
-        ((n.optional(7), n.optional(8)), n.optional(9), n.flag("rotary_interleaved", false)?);
+    let (tables, interleaved) = ((n.optional(7), n.optional(8)), n.flag("rotary_interleaved", false)?);
     match (n.flag("do_rotary", false)?, tables) {
         (false, _) => Ok(x),
-        (true, (Some(cos), Some(sin))) => {
-            rotate(b, x, &Rotation { cos, sin, places: Some(given.unwrap_or(span.places)), interleaved })
-        }
+        (true, (Some(cos), Some(sin))) => rotate(b, x, &Rotation { cos, sin, places: Some(span.angles), interleaved }),
         _ => bail!(Invalid, "`do_rotary` needs the caches of cosines and sines"),
     }
 }
