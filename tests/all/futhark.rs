@@ -52,9 +52,9 @@ fn kernels_that_differ_only_in_offsets_are_one_function() {
 
 #[test]
 fn a_thousand_weights_build_with_the_printed_command() {
-    let mut source = "(input x f32 [4])".to_string();
+    let mut source = "(input x f32 [32])".to_string();
     for number in 0..1000 {
-        write!(source, "(weight w{number} f32 [4] (normal {number})) (let x (pin (max (neg x) w{number})))").unwrap();
+        write!(source, "(weight w{number} f32 [32] (normal {number})) (let x (pin (max (neg x) w{number})))").unwrap();
     }
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("many.eggja"), source + "(output y x)").unwrap();
@@ -66,7 +66,7 @@ fn a_thousand_weights_build_with_the_printed_command() {
     };
     let printed = eggja("optimize many.eggja -o out --backend c");
     assert!(
-        std::fs::read_to_string(folder.path().join("out/program.fut")).unwrap().matches(": [4]f32)").count() > 1000
+        std::fs::read_to_string(folder.path().join("out/program.fut")).unwrap().matches(": [32]f32)").count() > 1000
     );
     // Only clang's front end limits the arguments, and optimizing would take minutes.
     let command = printed.lines().last().unwrap().replace("-O3", "-O0");
