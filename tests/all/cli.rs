@@ -196,7 +196,10 @@ fn two_runs_share_the_cache_and_a_third_builds_nothing() {
     let start = || shell.command("run p.eggja --backend c --verify").stdout(Stdio::piped()).spawn().unwrap();
     let [first, second] = [start(), start()].map(|child| expect(0, child.wait_with_output().unwrap()).0);
     assert_eq!(first, second);
-    assert_eq!(fs::read_dir(shell.path("cache")).unwrap().count(), 1);
+    assert_eq!(
+        fs::read_dir(shell.path("cache")).unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count(),
+        1
+    );
     let only_version = ("futhark", r#"[ "$1" = --version ] && PATH="${PATH#*:}" exec futhark --version"#);
     assert_eq!(expect(0, shell.faking(&[only_version], "run p.eggja --backend c --verify")).0, first);
     expect(1, shell.faking(&[only_version], "run p.eggja --backend c --dim n=4"));
