@@ -10,7 +10,7 @@ mod trace;
 mod why;
 
 pub use bisect::{Blame, Suspect, bisect};
-pub use check::{CheckOptions, CheckReport, Counterexample, Failure, RuleCheck, check};
+pub use check::{CheckOptions, CheckReport, Counterexample, Failure, RuleCheck, Verdict, check};
 pub use miss::Miss;
 pub use trace::{Chain, RuleUse, Trace, trace};
 pub use why::{Outcome, Site, Why, why};

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 
-use eggja::authoring::{self, CheckOptions};
+use eggja::authoring::{self, CheckOptions, Verdict};
 use eggja::rules::{Rule, RuleSet};
 use eggja::{Error, ErrorKind, Result};
 
@@ -22,7 +22,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the rules, or show some in full
+    /// List the rules and their verdicts, or show some in full
     List {
         /// The rules to show as they are written
         #[arg(value_name = "RULE")]
@@ -30,7 +30,7 @@ enum Command {
         #[command(flatten)]
         rules: RuleArgs,
     },
-    /// Look for a counterexample to each rule, and run its examples; exit 1 if any fails
+    /// Test each rule, try to prove it with Z3, and run its examples; exit 1 if any fails
     Check {
         /// Files of rules, or folders of .rules files [default: the stock rules]
         #[arg(value_name = "PATH")]
@@ -42,6 +42,9 @@ enum Command {
         /// The seed of the draws
         #[arg(long, value_name = "N", default_value_t = CheckOptions::default().seed)]
         seed: u64,
+        /// Only test
+        #[arg(long)]
+        no_proofs: bool,
     },
     /// Tell where a rule fired and what came of it, or what stopped it
     Why {
@@ -64,9 +67,9 @@ enum Command {
 pub fn run(args: &Args) -> Result<()> {
     match &args.command {
         Command::List { names, rules } => args.list(&rules.rule_set()?, names),
-        Command::Check { paths, instances, seed } => {
+        Command::Check { paths, instances, seed, no_proofs } => {
             let mut options = CheckOptions::default();
-            (options.instances, options.seed) = (*instances as usize, *seed);
+            (options.instances, options.seed, options.prove) = (*instances as usize, *seed, !no_proofs);
             let rules = if paths.is_empty() { RuleSet::stock() } else { load_all(paths)? };
             let report = console::during("checking", || authoring::check(&rules, &options));
             args.show(&report)?;
@@ -111,16 +114,34 @@ impl Args {
     fn list(&self, rules: &RuleSet, names: &[String]) -> Result<()> {
         let named = names.iter().map(|name| rules.get(name)).collect::<Result<Vec<&Rule>>>()?;
         let shown = if names.is_empty() { rules.iter().collect() } else { named };
+        let verdicts = verdicts(rules, &shown);
         if self.json {
-            return console::say(format_args!(
-                "{:#}",
-                serde_json::json!({ "version": authoring::FORMAT_VERSION, "rules": shown })
-            ));
+            let mut listed = serde_json::json!({ "version": authoring::FORMAT_VERSION, "rules": shown });
+            for (at, verdict) in verdicts.iter().enumerate() {
+                listed["rules"][at]["verdict"] = serde_json::json!(verdict);
+            }
+            return console::say(format_args!("{listed:#}"));
         }
-        let width = shown.iter().map(|rule| rule.name().chars().count()).max().unwrap_or(0);
-        shown.into_iter().try_for_each(|rule| match names {
-            [] => console::say(format_args!("{:width$}  {:8}  {}", rule.name(), rule.tier(), rule.description())),
-            _ => console::say(format_args!("; {}\n{rule}", rule.place())),
+        let verdicts: Vec<String> =
+            verdicts.iter().map(|verdict| verdict.as_ref().map_or("FAILED".into(), Verdict::to_string)).collect();
+        let name_width = shown.iter().map(|rule| rule.name().chars().count()).max().unwrap_or(0);
+        let width = verdicts.iter().map(|verdict| verdict.chars().count()).max().unwrap_or(0);
+        shown.into_iter().zip(verdicts).try_for_each(|(rule, verdict)| {
+            let (name, tier, description) = (rule.name(), rule.tier(), rule.description());
+            match names {
+                [] => console::say(format_args!("{name:name_width$}  {tier:8}  {verdict:width$}  {description}")),
+                _ => console::say(format_args!("; {}, {verdict}\n{rule}", rule.place())),
+            }
         })
     }
+}
+
+/// The verdict of each rule of `shown`, or `None` if it fails. Stock rules have theirs on record, and
+/// the others are checked now.
+fn verdicts(rules: &RuleSet, shown: &[&Rule]) -> Vec<Option<Verdict>> {
+    let mut others = rules.clone();
+    others.retain(|rule| shown.iter().any(|other| other.name() == rule.name()) && Verdict::recorded(rule).is_none());
+    let report = console::during("checking", || authoring::check(&others, &CheckOptions::default()));
+    let checked = |rule: &Rule| report.rules.iter().find(|check| check.name == rule.name())?.verdict.clone();
+    shown.iter().map(|rule| Verdict::recorded(rule).or_else(|| checked(rule))).collect()
 }

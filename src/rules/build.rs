@@ -86,7 +86,7 @@ impl Instantiation<'_> {
         let mut order: smallvec::SmallVec<[usize; 5]> = (0..children.len()).collect();
         order.sort_by_key(|&at| match &children[at] {
             Term::Derived(..) => 2,
-            child => u8::from(head.children()[at] == Sort::Tensor && self.is_untyped(child)),
+            child => u8::from(head.children()[at] == Sort::Tensor && child.is_untyped(self.variables)),
         });
         for at in order {
             ids[at] = Some(match &children[at] {
@@ -112,19 +112,6 @@ impl Instantiation<'_> {
             (Head::Binary | Head::Select, 1 | 2) => ids[3 - at].and_then(|id| self.tensor(id)).or(own).cloned(),
             (Head::Unary | Head::Load | Head::Bufferize | Head::Alias | Head::Arrange, _) => own.cloned(),
             _ => None,
-        }
-    }
-
-    /// Whether the term is made of numbers alone, so that only its place gives it a type.
-    fn is_untyped(&self, term: &Term) -> bool {
-        match term {
-            Term::Var(var) => self.variables[*var].sort == Sort::Number,
-            Term::Value(value) => matches!(value, Val::Number(_)),
-            Term::Call(function, _) => function.result == Sort::Number,
-            Term::Node(Head::Unary | Head::Binary | Head::Select, children) => {
-                children[1..].iter().all(|child| self.is_untyped(child))
-            }
-            Term::Node(..) | Term::Derived(..) => false,
         }
     }
 

@@ -6,7 +6,7 @@
 pub(crate) mod analysis;
 pub(crate) mod attr;
 pub(crate) mod build;
-mod functions;
+pub(crate) mod functions;
 mod geometry;
 pub(crate) mod lang;
 mod parse;

@@ -99,6 +99,15 @@ impl Production {
         self.variables[SELF].sort
     }
 
+    /// The terms of the clauses, and the right side.
+    pub fn expressions(&self) -> impl Iterator<Item = &Term> {
+        let clauses = self.clauses.iter().map(|clause| match &clause.action {
+            Action::Equal(_, term) | Action::Let(_, term) | Action::Require(term) => term,
+            Action::Shorthand(written) => &written.list,
+        });
+        clauses.chain([&self.right])
+    }
+
     /// Runs the clauses on a match.
     pub fn admit(&self, graph: &Graph, class: Id, subst: &Subst) -> Result<Bindings, Refusal<'_>> {
         if graph[class].data.constant.is_some() {

@@ -16,8 +16,8 @@ named_enum! {
     FloatTier {
         /// The same bits, but for which NaN.
         Exact = "exact",
-        /// Equal over the reals. It may round, overflow or underflow differently, but a NaN or
-        /// infinity that goes in has the same effect; a contraction may turn one into the other.
+        /// Equal over the reals, NaN and the infinities included, and on inputs of moderate size about
+        /// as accurate, with no new overflow. `rules/README.md` has the definition.
         #[default]
         Rounding = "rounding",
         /// Equal over the reals, on finite values.

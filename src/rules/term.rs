@@ -8,6 +8,7 @@ use super::analysis::Graph;
 use super::attr::{Attr, Sort};
 use super::functions::Function;
 use super::lang::Head;
+use super::rewrite::Variable;
 use super::shorthand::Shorthand;
 use super::value::{Args, Val};
 use crate::ir::BinaryOp;
@@ -62,6 +63,19 @@ impl Term {
             }
         }
         parts
+    }
+
+    /// Whether the term is made of numbers alone, so that only its place gives it a type.
+    pub fn is_untyped(&self, variables: &[Variable]) -> bool {
+        match self {
+            Self::Var(var) => variables[*var].sort == Sort::Number,
+            Self::Value(value) => matches!(value, Val::Number(_)),
+            Self::Call(function, _) => function.result == Sort::Number,
+            Self::Node(Head::Unary | Head::Binary | Head::Select, children) => {
+                children[1..].iter().all(|child| child.is_untyped(variables))
+            }
+            Self::Node(..) | Self::Derived(..) => false,
+        }
     }
 
     /// Whether any node of the term has a head that passes `test`.

@@ -181,6 +181,7 @@ fn the_json_forms_stay_readable() {
     }
     let fixture: serde_json::Value = serde_json::from_str(include_str!("../fixtures/rules-v1.json")).unwrap();
     same::<CheckReport>(&fixture["check"], &check(&RuleSet::empty(), &CheckOptions::default()));
+    same::<CheckReport>(&fixture["check with verdicts"], &check(&RuleSet::empty(), &CheckOptions::default()));
     same::<Why>(&fixture["why"], &why("pow-two", &program(CHAIN), &Options::default()).unwrap());
     same::<Trace>(&fixture["trace"], &trace(&program(CHAIN), &Options::default()).unwrap());
     let (mut rules, listed) = (RuleSet::empty(), &fixture["list"]["rules"][0]);

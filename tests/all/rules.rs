@@ -1,6 +1,10 @@
 //! The rule language, and the checker.
 
-use eggja::authoring::{CheckOptions, CheckReport, Failure, check};
+use std::collections::BTreeMap;
+use std::process::Command;
+
+use eggja::authoring::{CheckOptions, CheckReport, Failure, Verdict, check};
+use eggja::import::{LoadOptions, text};
 use eggja::rules::{RuleSet, Sort};
 use eggja::{DType, ErrorKind};
 
@@ -11,7 +15,7 @@ fn load(text: &str) -> eggja::Result<RuleSet> {
 
 fn checked(rules: &RuleSet) -> CheckReport {
     let mut options = CheckOptions::default();
-    options.instances = 200;
+    (options.instances, options.prove) = (200, false);
     check(rules, &options)
 }
 
@@ -27,13 +31,82 @@ const VARIANCE: &str = "(reduce sum [0] (mul (sub ?x (view ?m (div (reduce sum [
     :when (float ?x) (= (shape ?x) [3])";
 
 #[test]
-fn the_stock_rules_pass_and_each_fires_in_an_example() {
+fn the_stock_rules_keep_their_verdicts_and_each_fires_in_an_example() {
     let stock = RuleSet::stock();
     let report = check(&stock, &CheckOptions::default());
     assert!(report.passed(), "{report}");
     for (rule, found) in stock.iter().zip(&report.rules) {
         assert!(rule.to_string().contains(":fires "), "{} has no example", rule.name());
         assert_eq!(found.plans.is_some_and(|plans| plans > 0), rule.name().starts_with("alias-"), "{}", rule.name());
+    }
+    let verdicts: BTreeMap<&str, &Verdict> =
+        report.rules.iter().map(|rule| (&rule.name[..], rule.verdict.as_ref().unwrap())).collect();
+    let lines = verdicts.iter().map(|(name, verdict)| format!("  {name:?}: {}", serde_json::json!(verdict)));
+    let fresh = concat!(env!("CARGO_TARGET_TMPDIR"), "/verdicts.json");
+    std::fs::write(fresh, format!("{{\n{}\n}}\n", lines.collect::<Vec<_>>().join(",\n"))).unwrap();
+    for rule in stock.iter() {
+        let (recorded, found) = (Verdict::recorded(rule), verdicts[rule.name()]);
+        assert!(
+            recorded.as_ref().is_some_and(|recorded| covers(found, recorded)),
+            "`{}` is {found:?}, but on record as {recorded:?}. If that is meant, copy {fresh} to rules/",
+            rule.name()
+        );
+    }
+}
+
+/// Whether a verdict says all that another does.
+fn covers(verdict: &Verdict, other: &Verdict) -> bool {
+    match (verdict, other) {
+        (Verdict::Proved, _) | (_, Verdict::Tested { .. }) => true,
+        (Verdict::Bounded { rank, extent, .. }, Verdict::Bounded { rank: least, extent: shortest, .. }) => {
+            rank >= least && extent.unwrap_or(usize::MAX) >= shortest.unwrap_or(usize::MAX)
+        }
+        _ => false,
+    }
+}
+
+#[test]
+fn subtly_wrong_rules_get_a_program_that_shows_it() {
+    let report = check(&load(include_str!("../fixtures/wrong.rules")).unwrap(), &CheckOptions::default());
+    for rule in &report.rules {
+        let Some(Failure::Counterexample(found)) = &rule.failure else { panic!("{report}") };
+        let program = text::parse(&found.program, "found.eggja", &LoadOptions::default()).unwrap();
+        let inputs: Vec<_> = program.inputs().iter().map(|input| input.default.clone().unwrap()).collect();
+        let outputs = program.run(&inputs).unwrap();
+        assert_eq!([format!("{:?}", outputs[0]), format!("{:?}", outputs[1])], [&found.left[..], &found.right[..]]);
+        assert!(outputs[0] != outputs[1] && rule.verdict.is_none(), "{report}");
+    }
+}
+
+#[test]
+fn subtly_right_rules_pass_at_other_seeds_too() {
+    let (rules, mut options) = (load(include_str!("../fixtures/right.rules")).unwrap(), CheckOptions::default());
+    let report = check(&rules, &options);
+    let verdicts: Vec<_> = report.rules.iter().map(|rule| rule.verdict.as_ref()).collect();
+    assert!(matches!(verdicts[..], [Some(Verdict::Bounded { .. }), Some(Verdict::Proved)]), "{report}");
+    for seed in 1..5 {
+        (options.seed, options.prove) = (seed, false);
+        let report = check(&rules, &options);
+        assert!(report.passed(), "seed {seed}: {report}");
+    }
+}
+
+#[test]
+fn without_z3_rules_are_tested_and_said_to_be_unproved() {
+    let folder = tempfile::tempdir().unwrap();
+    let eggja = |words: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_eggja"));
+        let output = command.args(words.split(' ')).current_dir(&folder).env("PATH", folder.path()).output().unwrap();
+        (output.status.code().unwrap(), String::from_utf8(output.stdout).unwrap())
+    };
+    std::fs::write(folder.path().join("right.rules"), "(rule double :exact \"\" (mul ?x 2) => (add ?x ?x))").unwrap();
+    std::fs::write(folder.path().join("wrong.rules"), "(rule square :exact \"\" (mul ?x 2) => (mul ?x ?x))").unwrap();
+    let (code, out) = eggja("rules check right.rules");
+    assert!(code == 0 && out.contains("tested, as `z3` is not on PATH") && out.contains("1 rule unproved"), "{out}");
+    assert_eq!(eggja("rules check wrong.rules").0, 1);
+    let (_, listed) = eggja("rules list --rules right.rules --rules wrong.rules");
+    for (name, verdict) in [("mul-one ", "proved"), ("double ", "tested"), ("square ", "FAILED")] {
+        assert!(listed.lines().any(|line| line.starts_with(name) && line.contains(verdict)), "{listed}");
     }
 }
 
@@ -44,7 +117,7 @@ fn sound_rules_are_accepted() {
         ":fast (mul ?x 0) => 0",
         ":exact (mul ?x 2) <=> (add ?x ?x)",
         ":rounding (add (add ?x ?y) ?z) <=> (add ?x (add ?y ?z))",
-        ":rounding (div (exp ?x) (exp ?y)) <=> (exp (sub ?x ?y))",
+        ":rounding (div (exp ?x) (exp ?y)) => (exp (sub ?x ?y))",
         ":rounding (tanh ?x) => (sub (mul 2 (sigmoid (mul 2 ?x))) 1)",
         ":fast (mul ?x (add ?y ?z)) <=> (add (mul ?x ?y) (mul ?x ?z))",
         ":fast (add (log ?x) (log ?y)) => (log (mul ?x ?y))",
@@ -82,6 +155,13 @@ fn unsound_rules_get_a_counterexample() {
         (":exact (exp (pad ?p ?x)) => (pad ?p (exp ?x))", "bits"),
         (":exact (gather ?a (update ?a replace ?base ?i ?v) ?i) => ?v", "differs"),
         (&format!(":rounding {VARIANCE}"), "stable"),
+        (":rounding (add ?x ?y) => (cast f32 (add (cast f16 ?x) (cast f16 ?y))) :when (= (dtype ?x) f32)", "rounding"),
+        (":fast (lt (add ?x 1) ?y) => (le (add ?x 1) ?y) :when (float ?x)", "differs"),
+        (":exact (argreduce max ?a ?x) => (cast i64 (cast u16 (argreduce max ?a ?x)))", "differs"),
+        (
+            ":exact (neg (neg ?x)) => (mul ?x (/ 1 (- 1 (- (elements ?x) (% (elements ?x) 5000))))) :when (float ?x)",
+            "bits",
+        ),
     ] {
         let Some(Failure::Counterexample(found)) = failure(rule) else { panic!("{rule} was not refuted") };
         assert!(found.reason.contains(reason), "{rule}: {found}");
@@ -93,7 +173,12 @@ fn a_counterexample_is_shrunk_and_shows_both_sides() {
     let expected = "counterexample: element 0 differs in its bits, which the tier `exact` forbids
   ?x    = f32[] [-0.0]
   left  = f32[] [0.0]
-  right = f32[] [-0.0]";
+  right = f32[] [-0.0]
+as a program:
+  (input ?x f32 [] :default [-0.0])
+  (let %1 (add ?x (literal f32 [] 0.0)))
+  (output left %1)
+  (output right ?x)";
     assert_eq!(failure(":exact (add ?x 0) => ?x").unwrap().to_string(), expected);
 }
 

@@ -31,13 +31,12 @@ pub(super) fn run(rule: &Rule, context: &RuleSet) -> Result<Vec<Program>, String
     Ok(programs)
 }
 
-/// The regions of the examples on which `rule` must fire, saturated without it.
+/// The regions of the examples of `rule`, saturated without it.
 pub(super) fn saturated_without(rule: &Rule) -> Vec<Saturation> {
     let (name, text) = &rule.0.file;
     let mut settings = Settings { panel_bytes: Some(PANEL_BYTES), ..Settings::default() };
     settings.rules.retain(|other| other.name() != rule.name());
-    let examples = rule.0.examples.iter().filter(|example| example.fires);
-    let programs = examples.filter_map(|example| program(Source { name, text }, example.span).ok());
+    let programs = rule.0.examples.iter().filter_map(|example| program(Source { name, text }, example.span).ok());
     let regions = programs.flat_map(|program| Function::new(&program).regions);
     regions.filter_map(|region| saturate(&region, &settings).ok()).collect()
 }

@@ -2,7 +2,7 @@
 
 use egg::{Id, Subst, Var};
 
-use super::propose::{Mentions, Proposal, Proposer, with};
+use super::propose::{Mentions, Proposal, Proposer, Size, with};
 use super::tape::Tape;
 use crate::ir::{BufferizeOpts, DeviceSpec, IndexMap, Op, TensorType};
 use crate::rules::analysis::{Analyzer, Facts, Graph, attr};
@@ -13,8 +13,6 @@ use crate::rules::rewrite::{Action, Production, Refusal, patterns};
 use crate::rules::term::{Bindings, Term};
 use crate::rules::value::Val;
 
-/// The most elements of a tensor in an ordinary instance, and in a large one.
-const MAX_ELEMENTS: [usize; 2] = [400, 1 << 21];
 /// How often a node's operands are drawn in the hope of fitting the variables already bound.
 const PROPOSALS: usize = 16;
 
@@ -29,34 +27,40 @@ pub(super) struct Instance {
     pub choices: Vec<usize>,
 }
 
+impl Instance {
+    /// The match of `production` at `root`, if the rule fires there.
+    pub fn new(production: &Production, graph: Graph, root: Id, subst: Subst) -> Result<Self, Refusal<'_>> {
+        let right = production.build(&graph, root, &subst)?;
+        let variables = production.variables.iter().enumerate();
+        let unnamed = variables.filter(|(_, variable)| variable.name.is_empty() && variable.sort == Sort::Tensor);
+        let written = unnamed.filter_map(|(var, _)| subst.get(Var::from_u32(var as u32)).copied()).collect();
+        Ok(Self { graph, root, subst, right, written, choices: Vec::new() })
+    }
+}
+
 /// Draws instances of one direction of a rule.
 pub(super) struct Instances<'a> {
     pub production: &'a Production,
-    mentions: Mentions,
-    /// Whether extents are in the tens and thousands, for a guard that refuses anything smaller.
-    pub large: bool,
+    pub mentions: Mentions,
+    pub size: Size,
 }
 
 impl<'a> Instances<'a> {
     pub fn new(production: &'a Production) -> Self {
         let mut mentions = Mentions::default();
-        let clauses = production.clauses.iter().map(|clause| match &clause.action {
-            Action::Equal(_, term) | Action::Let(_, term) | Action::Require(term) => term,
-            Action::Shorthand(written) => &written.list,
-        });
-        for part in clauses.chain([&production.right]).flat_map(Term::parts) {
+        for part in production.expressions().flat_map(Term::parts) {
             match part {
                 Term::Value(Val::Number(number)) => mentions.numbers.push(*number),
                 Term::Value(value) => mentions.lists.extend(value.list().map(<[usize]>::to_vec)),
                 _ => {}
             }
         }
-        Self { production, mentions, large: false }
+        Self { production, mentions, size: Size::Small }
     }
 
     /// The instance that `tape` draws. The error is `None` where it drew nothing well-typed.
     pub fn draw(&self, tape: Tape) -> Result<Instance, Option<Refusal<'a>>> {
-        let mut types = Proposer::new(tape, &self.mentions, self.large);
+        let mut types = Proposer::new(tape, &self.mentions, self.size);
         let want = TensorType::new(types.dtype(), types.shape()).map_err(|_| None)?;
         let panel_bytes = Some(8 << types.tape.below(2));
         let mut drawer = self.drawer(types, panel_bytes);
@@ -68,8 +72,8 @@ impl<'a> Instances<'a> {
     /// The instance that has the types, attributes and constants of a match in another e-graph, and
     /// new data for its variables.
     pub fn like(&self, other: &Graph, matched: &Subst) -> Option<Instance> {
-        let mut drawer =
-            self.drawer(Proposer::new(Tape::replay(Vec::new()), &self.mentions, true), other.analysis.panel_bytes);
+        let mut drawer = self
+            .drawer(Proposer::new(Tape::replay(Vec::new()), &self.mentions, Size::Large), other.analysis.panel_bytes);
         let mut copies = rustc_hash::FxHashMap::default();
         for var in (0..self.production.variables.len() as u32).map(Var::from_u32) {
             let Some(class) = matched.get(var).map(|&class| other.find(class)) else { continue };
@@ -87,7 +91,7 @@ impl<'a> Instances<'a> {
     fn drawer<'d>(&'d self, types: Proposer<'d>, panel_bytes: Option<usize>) -> Drawer<'d> {
         Drawer {
             production: self.production,
-            most: MAX_ELEMENTS[usize::from(self.large)],
+            most: types.size.most(),
             types,
             graph: Graph::new(Analyzer { panel_bytes, importing: true, ..Analyzer::default() }),
             subst: Subst::default(),
@@ -98,11 +102,7 @@ impl<'a> Instances<'a> {
     fn finish(&self, drawer: Drawer<'_>, root: Id) -> Result<Instance, Option<Refusal<'a>>> {
         let Drawer { mut graph, subst, types, .. } = drawer;
         graph.rebuild();
-        let right = self.production.build(&graph, root, &subst)?;
-        let variables = self.production.variables.iter().enumerate();
-        let unnamed = variables.filter(|(_, variable)| variable.name.is_empty() && variable.sort == Sort::Tensor);
-        let written = unnamed.filter_map(|(var, _)| subst.get(Var::from_u32(var as u32)).copied()).collect();
-        Ok(Instance { graph, root, subst, right, written, choices: types.tape.finish() })
+        Ok(Instance { choices: types.tape.finish(), ..Instance::new(self.production, graph, root, subst)? })
     }
 }
 
@@ -306,6 +306,17 @@ impl Drawer<'_> {
         }
     }
 
+    /// Contracts `right`, as a left operand, with `left` and with more weights. The match stays as it is.
+    fn mirrored_siblings(&mut self, labels: Id, left: Id, right: Id) -> Option<Id> {
+        self.add(Head::Contract, vec![labels, right, left])?;
+        for _ in 0..self.types.tape.below(3) {
+            let ty = (**self.graph[left].data.ty.tensor()?).clone();
+            let weight = self.leaf(Op::Weight(self.graph.analysis.added, ty));
+            self.add(Head::Contract, vec![labels, right, weight])?;
+        }
+        None
+    }
+
     /// Sometimes contracts the left operand of `root` with more weights, for rules that look around a
     /// match. Gives one of those contractions, if it is to be the match instead.
     fn siblings(&mut self, root: Id) -> Option<Id> {
@@ -314,6 +325,9 @@ impl Drawer<'_> {
         else {
             return None;
         };
+        if self.types.tape.one_in(3) {
+            return self.mirrored_siblings(labels, shared, own);
+        }
         let free = spec.right.iter().position(|&label| label + 1 == spec.rank && !spec.left.contains(&label))?;
         let mut made = vec![(own, root)];
         for _ in 0..self.types.tape.below(4) {

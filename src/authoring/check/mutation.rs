@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{CheckOptions, Failure, draw, in_parallel};
+use super::{CheckOptions, Failure, examine, in_parallel};
 use crate::import::sexp::{Form, Span, read};
 use crate::rules::{FloatTier, Rule, RuleSet};
 
@@ -82,21 +82,22 @@ fn mutants(rule: &Rule) -> Vec<(String, String)> {
 #[test]
 fn the_checker_catches_spoiled_stock_rules() {
     let all: Vec<(String, String)> = RuleSet::stock().iter().flat_map(mutants).collect();
-    let options = CheckOptions { instances: 300, ..CheckOptions::default() };
+    let sound = SURVIVORS.split("\n\n").filter(|group| group.starts_with("# Sound")).flat_map(str::lines);
+    let sound: Vec<&str> = sound.collect();
     let outcomes = in_parallel(&all, |(name, text)| {
         let mut set = RuleSet::empty();
         set.add_text(name, text).unwrap();
-        set.iter().find_map(|rule| draw(rule, &options).failure)
+        // A sound mutant gets no more than a short look, since nothing would end a long one early.
+        let short = CheckOptions { instances: 50, prove: false, ..CheckOptions::default() };
+        let options = if sound.contains(&&name[..]) { short } else { CheckOptions::default() };
+        set.iter().find_map(|rule| examine(rule, &options).failure)
     });
     // A mutant that can no longer fire fails the check too, but shows nothing of the checker's eye.
     let caught = outcomes.iter().filter(|outcome| matches!(outcome, Some(Failure::Counterexample(_)))).count();
     let survivors: Vec<&str> =
         all.iter().zip(&outcomes).filter(|(_, o)| o.is_none()).map(|((n, _), _)| &n[..]).collect();
-
-    let sound = SURVIVORS.split("\n\n").filter(|group| group.starts_with("# Sound")).flat_map(str::lines);
-    let sound: Vec<&str> = sound.collect();
     let missed: Vec<&str> = survivors.iter().copied().filter(|name| !sound.contains(name)).collect();
     let summary = format!("of {} mutants, {caught} were caught; missed:\n{}", all.len(), missed.join("\n"));
     println!("{summary}");
-    assert!(100 * caught >= 95 * (caught + missed.len()), "{summary}");
+    assert!(100 * caught >= 99 * (caught + missed.len()), "{summary}");
 }

@@ -90,9 +90,12 @@ fn plan(program: &Program, options: &Options, seed: u64) -> Result<usize, Counte
     else {
         return Ok(0);
     };
-    let failure = |reason: String, right: String| {
-        let bindings = vec![("program".into(), program.to_string().split_whitespace().collect::<Vec<_>>().join(" "))];
-        Counterexample { reason, bindings, left: format!("{wanted:?}"), right }
+    let failure = |reason: String, right: String| Counterexample {
+        reason,
+        bindings: Vec::new(),
+        left: format!("{wanted:?}"),
+        right,
+        program: program.to_string(),
     };
     let outcome = optimize(program, options).and_then(|optimized| {
         let shares = optimized.plan().placements().iter().any(|placement| placement.alias.is_some());

@@ -1,7 +1,10 @@
 //! Typing rules run backwards: given a node's result type, attributes and operand types that may give it.
 
+use std::collections::BTreeSet;
+
 use super::tape::Tape;
-use super::values::{SPECIAL_FLOATS, hard};
+use super::values::{SPECIAL_FLOATS, hard, neighbourhood};
+use crate::ir::limits::MAX_RANK;
 use crate::ir::{
     BinaryOp, BufferizeOpts, Contraction, DType, DeviceSpec, IndexMap, Layout, Padding, Scalar, Strided, TensorType,
     UnaryOp, row_major,
@@ -20,6 +23,10 @@ const DTYPES: [DType; 24] = [
 ];
 const SMALL_EXTENTS: [usize; 11] = [1, 2, 3, 1, 2, 3, 4, 4, 5, 6, 0];
 const LARGE_EXTENTS: [usize; 12] = [1, 2, 3, 8, 16, 32, 33, 64, 128, 256, 1024, 1 << 16];
+const ORDINARY_RANKS: [usize; 10] = [0, 1, 2, 1, 2, 2, 2, 3, 3, 4];
+const HIGH_RANKS: [usize; 4] = [5, 6, 7, 8];
+/// At a high rank, about this many axes are longer than 1.
+const LONG_AXES: usize = 4;
 const ORDINARY_NUMBERS: [f64; 12] = [1.0, 0.0, 2.0, -1.0, 3.0, 0.5, 4.0, -2.0, 0.1, 7.0, -0.25, 49.0];
 
 /// The numbers and lists that a rule mentions, which its instances are likely to need.
@@ -29,11 +36,51 @@ pub(super) struct Mentions {
     pub lists: Vec<Vec<usize>>,
 }
 
+impl Mentions {
+    /// Each whole number and the two beside it.
+    fn counts(&self) -> BTreeSet<usize> {
+        let whole = self.numbers.iter().filter_map(|number| usize::try_from(number.to_int()?).ok());
+        whole.flat_map(|count| [count.saturating_sub(1), count, count.saturating_add(1)]).collect()
+    }
+
+    /// Those of them that no small instance has as an extent.
+    pub fn extents(&self) -> impl Iterator<Item = usize> {
+        self.counts().into_iter().filter(|count| !SMALL_EXTENTS.contains(count))
+    }
+}
+
+/// How large an instance is drawn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Size {
+    Small,
+    /// With extents in the tens and thousands, for a guard that refuses anything smaller.
+    Large,
+    /// As a small one, but with this extent in the place of some. `which` has a bit for each that is drawn, in turn.
+    Stretched {
+        extent: usize,
+        which: u8,
+    },
+}
+
+impl Size {
+    /// The most elements of a tensor.
+    pub fn most(self) -> usize {
+        match self {
+            Self::Small => 400,
+            Self::Large => 1 << 21,
+            // A long axis has room for a few short ones beside it, and a huge one for none.
+            Self::Stretched { extent, .. } => (3 * extent).clamp(1 << 12, extent.max(1 << 22)),
+        }
+    }
+}
+
 /// Draws the types and attributes of one instance.
 pub(super) struct Proposer<'a> {
     pub tape: Tape,
     mentions: &'a Mentions,
-    large: bool,
+    pub size: Size,
+    /// How many extents have been drawn.
+    drawn: u32,
     /// The extent of every axis, in an instance where they are all equal.
     equal: Option<usize>,
     /// Whether no tensor is a scalar and no axis is shorter than 2. Those pass most guards, and hide most faults.
@@ -46,10 +93,10 @@ pub(super) struct Proposer<'a> {
 pub(super) type Proposal = (Vec<Attr>, Vec<TensorType>);
 
 impl<'a> Proposer<'a> {
-    pub fn new(tape: Tape, mentions: &'a Mentions, large: bool) -> Self {
-        let mut proposer = Self { tape, mentions, large, equal: None, full: false, sources: Vec::new() };
+    pub fn new(tape: Tape, mentions: &'a Mentions, size: Size) -> Self {
+        let mut proposer = Self { tape, mentions, size, drawn: 0, equal: None, full: false, sources: Vec::new() };
         proposer.full = proposer.tape.below(3) > 0;
-        proposer.equal = proposer.tape.one_in(3).then(|| proposer.extent());
+        proposer.equal = proposer.tape.one_in(3).then(|| proposer.unstretched_extent());
         proposer
     }
 
@@ -58,13 +105,27 @@ impl<'a> Proposer<'a> {
     }
 
     pub fn extent(&mut self) -> usize {
-        let menu: &[usize] = match (self.large, self.full) {
+        let drawn = self.unstretched_extent();
+        self.stretched(drawn)
+    }
+
+    fn stretched(&mut self, drawn: usize) -> usize {
+        self.drawn += 1;
+        match self.size {
+            Size::Stretched { extent, which } if which.rotate_right(self.drawn) & 1 == 1 => extent,
+            _ => drawn,
+        }
+    }
+
+    fn unstretched_extent(&mut self) -> usize {
+        let large = self.size == Size::Large;
+        let menu: &[usize] = match (large, self.full) {
             (true, _) => &LARGE_EXTENTS,
             (false, true) => &[2, 3],
             (false, false) => &SMALL_EXTENTS,
         };
         let listed = menu[self.tape.below(menu.len())];
-        let mentioned = self.tape.one_in(if self.large { 3 } else { 12 }).then(|| {
+        let mentioned = self.tape.one_in(if large { 3 } else { 12 }).then(|| {
             let number = usize::try_from(self.tape.pick(&self.mentions.numbers)?.to_int()?).ok()?;
             number.checked_add(self.tape.below(2))
         });
@@ -72,8 +133,14 @@ impl<'a> Proposer<'a> {
     }
 
     pub fn shape(&mut self) -> Vec<usize> {
-        let rank = [0, 1, 2, 1, 2, 2, 2, 3, 3, 4, 5, 6][self.tape.below(if self.large { 12 } else { 10 })];
-        let shape = (0..rank.max(usize::from(self.full))).map(|_| self.extent()).collect();
+        let mut rank = ORDINARY_RANKS[self.tape.below(ORDINARY_RANKS.len())].max(usize::from(self.full));
+        if self.tape.one_in(6) {
+            let mentioned = self.mentions.counts().into_iter().filter(|rank| (HIGH_RANKS[0]..=MAX_RANK).contains(rank));
+            rank = self.tape.pick(&Vec::from_iter(HIGH_RANKS.into_iter().chain(mentioned))).unwrap_or(rank);
+        }
+        let is_short = |tape: &mut Tape| rank > LONG_AXES && tape.below(rank) < rank - LONG_AXES;
+        let shape =
+            (0..rank).map(|_| if is_short(&mut self.tape) { self.stretched(1) } else { self.extent() }).collect();
         self.tape.one_in(4).then(|| self.tape.pick(&self.mentions.lists)).flatten().unwrap_or(shape)
     }
 
@@ -82,7 +149,7 @@ impl<'a> Proposer<'a> {
         let other = match self.tape.below(8) {
             3..6 => self.tape.pick(&hard(dtype)),
             6 => self.tape.pick(&hard(dtype)[..SPECIAL_FLOATS.len() + 2]),
-            7 => self.tape.pick(&self.mentions.numbers).and_then(|number| number.to_scalar(dtype)),
+            7 => self.tape.pick(&neighbourhood(dtype, &self.mentions.numbers)),
             _ => None,
         };
         other.unwrap_or(ordinary)

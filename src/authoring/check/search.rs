@@ -1,214 +1,255 @@
-//! Looking for a counterexample to one direction of a rule, and shrinking it.
+//! Looking for a counterexample to one direction of a rule by testing, and shrinking it.
 
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
 
 use super::instance::{Instance, Instances};
-use super::judge::{Verdict, judge};
+use super::judge::{Ruling, judge};
+use super::propose::Size;
 use super::sides::{Data, Sides};
 use super::tape::{self, Tape};
-use super::values::{self, Mix};
-use super::{Counterexample, Failure, examples};
+use super::values::Mix;
+use super::witness::{Witness, broken_law};
 use crate::authoring::miss::matches;
-use crate::ir::{Op, Tensor};
-use crate::rules::lang::Type;
+use crate::ir::DType;
+use crate::rules::FloatTier;
+use crate::rules::lang::Head;
 use crate::rules::rewrite::Direction;
-use crate::rules::value::Val;
-use crate::rules::{FloatTier, Rule};
+use crate::rules::term::Term;
+use crate::saturate::Saturation;
 
 /// How many draws are allowed for each instance wanted.
 const DRAWS_PER_INSTANCE: usize = 50;
-/// How many instances are tried where only large ones pass the guards.
+/// How many instances are tried where only large ones pass the guards, and of one example.
 const LARGE_INSTANCES: usize = 12;
-/// How many times over an instance from an example gets the usual trials.
-const EXAMPLE_ROUNDS: usize = 2;
-/// How many simpler instances shrinking tries, and how many elements it simplifies.
+/// How many times over a simpler instance gets the usual trials, if it is small.
+const SHRINK_ROUNDS: usize = 8;
+/// How many simpler instances shrinking tries, and how many elements it may compute.
 const SHRINK_STEPS: usize = 2000;
+const SHRINK_WORK: usize = 10_000_000;
+
+/// An extent that instances are stretched to, and how many of them.
+struct Stretch {
+    extent: usize,
+    instances: usize,
+    /// How many if the rule casts, and so may lose what a narrow type cannot count.
+    casting: usize,
+}
+
+/// Just past what 8 bits, an `f16` and 16 bits can count.
+const STRETCHES: [Stretch; 3] = [
+    Stretch { extent: 257, instances: 8, casting: 48 },
+    Stretch { extent: 2049, instances: 2, casting: 24 },
+    Stretch { extent: 65_537, instances: 1, casting: 16 },
+];
+/// Past what an `f32` can count, and enough bytes to overflow a sum of 32 bits. It takes seconds, so it is
+/// only for a fold of 32 bits that stands in for one of another type.
+const HUGE: Stretch = Stretch { extent: (1 << 24) + 1, instances: 0, casting: 1 };
+/// How many instances get each extent next to one that the rule names, and the greatest such extent.
+const MENTIONED_INSTANCES: usize = 3;
+const MAX_MENTIONED_EXTENT: usize = 1 << 21;
+
+/// Functions that common pointwise rules call, and through which no extent can matter.
+const SHAPE_BLIND: [&str; 16] = [
+    "and",
+    "or",
+    "not",
+    "=",
+    "!=",
+    "one-of",
+    "/",
+    "dtype",
+    "float",
+    "wide-float",
+    "integer",
+    "lossless",
+    "value",
+    "normal",
+    "finite",
+    "power-of-two",
+];
 
 pub(super) struct Search<'a> {
     direction: &'a Direction,
     instances: Instances<'a>,
     tier: FloatTier,
     rng: Rng,
+    /// On how many instances the rule has held.
+    pub held: usize,
+    /// The tapes of those that were drawn, by the dtypes in them.
+    tapes: BTreeMap<Vec<DType>, Vec<Vec<usize>>>,
+    refusals: BTreeMap<String, usize>,
+    /// How many elements the trials have computed.
+    work: usize,
 }
 
-/// An instance on which the rule is wrong.
-struct Witness {
-    instance: Instance,
-    sides: Sides,
-    data: Data,
-    reason: String,
-}
+type Found<T> = Result<T, Box<Witness>>;
 
 impl<'a> Search<'a> {
     pub fn new(direction: &'a Direction, tier: FloatTier, seed: u64) -> Self {
-        Self { direction, instances: Instances::new(&direction.production), tier, rng: Rng::with_seed(seed) }
+        let (instances, rng) = (Instances::new(&direction.production), Rng::with_seed(seed));
+        Self { direction, instances, tier, rng, held: 0, tapes: BTreeMap::new(), refusals: BTreeMap::new(), work: 0 }
     }
 
-    /// Tries `wanted` instances, and counts in `held` those on which the rule holds.
-    pub fn run(&mut self, rule: &Rule, wanted: usize, held: &mut usize) -> Result<(), Failure> {
-        let mut refusals = BTreeMap::<String, usize>::new();
-        for (large, enough) in [(false, wanted), (true, wanted.min(LARGE_INSTANCES))] {
-            self.instances.large = large;
-            let mut tapes: Vec<Vec<usize>> = Vec::new();
-            for _ in 0..wanted.saturating_mul(DRAWS_PER_INSTANCE) {
-                // Varying is much the cheaper way past a guard, but fresh draws keep the instances diverse.
-                let tape = match self.rng.choice(&tapes).filter(|_| self.rng.u8(..3) == 0) {
-                    Some(choices) => Tape::varied(choices, &mut self.rng),
-                    None => Tape::random(&mut self.rng),
-                };
-                match self.instances.draw(tape).map(|instance| self.examine(instance, 1)) {
-                    Ok(Err(witness)) => {
-                        let shrunk = self.shrink(*witness);
-                        return Err(Failure::Counterexample(self.describe(&shrunk)));
-                    }
-                    Ok(Ok(Some(choices))) => {
-                        tapes.push(choices);
-                        *held += 1;
-                    }
-                    Ok(Ok(None)) => *refusals.entry("its left side never had a finite value".into()).or_default() += 1,
-                    Err(Some(refusal)) if tapes.is_empty() && refusal.is_the_rules_own() => {
-                        *refusals.entry(self.direction.production.explain(&refusal)).or_default() += 1;
-                    }
-                    Err(_) => {}
-                }
-                if tapes.len() >= enough {
-                    break;
-                }
-            }
-            if !tapes.is_empty() {
-                return Ok(());
-            }
+    /// Tries `wanted` drawn instances, then the matches in the rule's `examples`, and then long axes.
+    pub fn run(&mut self, wanted: usize, examples: &[Saturation]) -> Found<()> {
+        let mut drawn = self.draw(Size::Small, wanted, wanted);
+        if drawn.is_ok() && self.held == 0 {
+            drawn = self.draw(Size::Large, wanted.min(LARGE_INSTANCES), wanted);
         }
-        if self.try_examples(rule, held)? {
-            return Ok(());
+        drawn.map_err(|witness| self.shrink(*witness))?;
+        self.try_examples(examples)?;
+        if self.instances.size == Size::Small && self.depends_on_extents() {
+            self.stretch_all().map_err(|witness| self.shrink(*witness))?;
         }
-        let mut commonest: Vec<(String, usize)> = refusals.into_iter().collect();
-        commonest.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
-        let reasons: Vec<String> = commonest.into_iter().take(3).map(|(reason, _)| reason).collect();
-        let reasons = Some(reasons.join("; or ")).filter(|reasons| !reasons.is_empty());
-        Err(Failure::NoInstance(reasons.unwrap_or("nothing well-typed, and not constant, matched its pattern".into())))
+        Ok(())
     }
 
-    /// For guards too particular to be met by chance: tries the matches in the rule's own examples, on
-    /// new data. Tells whether the rule held on any.
-    fn try_examples(&mut self, rule: &Rule, held: &mut usize) -> Result<bool, Failure> {
-        let (production, before) = (&self.direction.production, *held);
-        for example in examples::saturated_without(rule) {
+    /// Why the rule fired on nothing.
+    pub fn refusals(&self) -> String {
+        let mut commonest: Vec<(&String, &usize)> = self.refusals.iter().collect();
+        commonest.sort_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let reasons: Vec<&str> = commonest.into_iter().take(3).map(|(reason, _)| &reason[..]).collect();
+        match reasons[..] {
+            [] => "nothing well-typed, and not constant, matched its pattern".into(),
+            _ => reasons.join("; or "),
+        }
+    }
+
+    /// Draws until the rule has held on `enough` instances, for as long as `patience` of them may take.
+    fn draw(&mut self, size: Size, enough: usize, patience: usize) -> Found<()> {
+        self.instances.size = size;
+        let mut tapes: Vec<Vec<usize>> = Vec::new();
+        for _ in 0..patience.saturating_mul(DRAWS_PER_INSTANCE) {
+            // Varying is much the cheaper way past a guard, but fresh draws keep the instances diverse.
+            let tape = match self.rng.choice(&tapes).filter(|_| self.rng.u8(..3) == 0) {
+                Some(choices) => Tape::varied(choices, &mut self.rng),
+                None => Tape::random(&mut self.rng),
+            };
+            match self.instances.draw(tape) {
+                Ok(instance) => match self.examine(instance, &Mix::TRIALS)? {
+                    Some((instance, sides)) => {
+                        self.tapes.entry(sides.dtypes()).or_default().push(instance.choices.clone());
+                        tapes.push(instance.choices);
+                    }
+                    None => *self.refusals.entry("its left side never had a finite value".into()).or_default() += 1,
+                },
+                Err(Some(refusal)) if tapes.is_empty() && refusal.is_the_rules_own() => {
+                    *self.refusals.entry(self.direction.production.explain(&refusal)).or_default() += 1;
+                }
+                Err(_) => {}
+            }
+            if tapes.len() >= enough {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Tries the matches in the rule's own examples, on new data.
+    fn try_examples(&mut self, examples: &[Saturation]) -> Found<()> {
+        let production = &self.direction.production;
+        for example in examples {
             let found = matches(example.graph(), &production.left, production.sort());
             let copies = found.iter().filter_map(|(_, subst)| self.instances.like(example.graph(), subst));
             for instance in copies.take(LARGE_INSTANCES).collect::<Vec<_>>() {
-                match self.examine(instance, EXAMPLE_ROUNDS) {
-                    Ok(outcome) => *held += usize::from(outcome.is_some()),
-                    Err(witness) => {
-                        let shrunk = self.shrink(*witness);
-                        return Err(Failure::Counterexample(self.describe(&shrunk)));
-                    }
+                self.examine(instance, &[&Mix::LONG_TRIALS[..], &Mix::TRIALS].concat())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn has_head(&self, test: impl Fn(Head) -> bool) -> bool {
+        self.direction.production.left.any_head(&test) || self.direction.production.right.any_head(&test)
+    }
+
+    /// Whether the rule does more than compute each element from the same one of its operands.
+    fn depends_on_extents(&self) -> bool {
+        let mut calls = self.direction.production.expressions().flat_map(Term::parts);
+        self.has_head(|head| !head.is_pointwise())
+            || calls.any(|part| matches!(part, Term::Call(function, _) if !SHAPE_BLIND.contains(&&*function.name)))
+    }
+
+    fn stretch_all(&mut self) -> Found<()> {
+        let (casts, folds) = (self.has_head(|head| head == Head::Cast), self.has_head(Head::is_fold));
+        let mentioned = self.instances.mentions.extents().filter(|&extent| extent <= MAX_MENTIONED_EXTENT);
+        let mut plan: Vec<(usize, usize)> = mentioned.map(|extent| (extent, MENTIONED_INSTANCES)).collect();
+        for Stretch { extent, instances, casting } in STRETCHES.iter().chain([&HUGE]) {
+            plan.push((*extent, if casts && folds { *casting } else { *instances }));
+        }
+        plan.sort_unstable();
+        plan.into_iter().try_for_each(|(extent, count)| self.stretch(extent, count))
+    }
+
+    /// Tries `count` instances that differ from earlier ones in having axes of this extent. The sets of
+    /// dtypes take turns.
+    fn stretch(&mut self, extent: usize, count: usize) -> Found<()> {
+        let mut kinds: Vec<Vec<DType>> = self.tapes.keys().cloned().collect();
+        self.rng.shuffle(&mut kinds);
+        let (mut tried, mixes) = (0, if extent == HUGE.extent { &Mix::LONG_TRIALS[..2] } else { &Mix::LONG_TRIALS });
+        for kind in kinds.iter().cycle().take(count.max(kinds.len())) {
+            if tried == count {
+                break;
+            }
+            for _ in 0..DRAWS_PER_INSTANCE {
+                self.instances.size = Size::Stretched { extent, which: self.rng.u8(..) & self.rng.u8(..) };
+                let choices = self.rng.choice(&self.tapes[kind]).cloned().unwrap_or_default();
+                let Ok(instance) = self.instances.draw(Tape::replay(choices)) else { continue };
+                let Some(sides) = Sides::new(&instance).filter(|sides| sides.is_stretched_to(extent)) else { continue };
+                if extent < HUGE.extent || sides.has_narrowed_fold() {
+                    self.examine(instance, mixes)?;
+                    tried += 1;
                 }
+                break;
             }
         }
-        Ok(*held > before)
+        Ok(())
     }
 
-    /// The instance's tape, if some trial showed that the rule holds on it and none that it does not.
-    fn examine(&mut self, instance: Instance, rounds: usize) -> Result<Option<Vec<usize>>, Box<Witness>> {
+    /// The instance, if some trial showed that the rule holds on it and none that it does not.
+    fn examine(&mut self, instance: Instance, mixes: &[Mix]) -> Found<Option<(Instance, Sides)>> {
         let Some(sides) = Sides::new(&instance) else { return Ok(None) };
-        let (law, mut held) = (self.broken_law(&instance), false);
-        for mix in Mix::TRIALS.into_iter().cycle().take(rounds * Mix::TRIALS.len()) {
+        let (law, mut held) = (broken_law(self.direction, &instance), false);
+        for mix in mixes {
+            let mentioned = &self.instances.mentions.numbers;
             let steps = sides.steps.iter();
-            let data: Data =
-                steps.map(|step| step.is_data().then(|| mix.tensor(&step.ty, &mut self.rng).ok())?).collect();
-            match law.clone().map_or_else(|| judge(&sides, self.tier, &data), Verdict::Broken) {
-                Verdict::Holds => held = true,
-                Verdict::Silent => {}
-                Verdict::Broken(reason) => return Err(Witness { instance, sides, data, reason }.into()),
+            let data: Data = steps
+                .map(|step| step.is_data().then(|| mix.tensor(&step.ty, mentioned, &mut self.rng).ok())?)
+                .collect();
+            self.work += sides.size();
+            match law.clone().map_or_else(|| judge(&sides, self.tier, &data), Ruling::Broken) {
+                Ruling::Holds => held = true,
+                Ruling::Silent => {}
+                Ruling::Broken(reason) => return Err(Witness { instance, sides, data, reason }.into()),
             }
         }
-        Ok(held.then_some(instance.choices))
+        self.held += usize::from(held);
+        Ok(held.then_some((instance, sides)))
     }
 
-    /// What saturation would say of the rule here, if it changes a type or breaks a pin.
-    fn broken_law(&self, Instance { graph, root, subst, right, .. }: &Instance) -> Option<String> {
-        let stores = graph.classes().map(|class| &class.data.ty).chain(&right.types).any(|ty| ty.options().is_some());
-        if !stores && right.types.last() == Some(&graph[*root].data.ty) {
-            return None;
-        }
-        let (mut graph, rewrite) = (graph.clone(), self.direction.rewrites.first()?);
-        rewrite.applier.apply_one(&mut graph, *root, subst, None, rewrite.name);
-        graph.rebuild();
-        crate::saturate::broken_law(&graph)
-    }
-
-    fn shrink(&mut self, mut best: Witness) -> Witness {
-        let (mut at, mut steps) = (0, 0);
+    fn shrink(&mut self, mut best: Witness) -> Box<Witness> {
+        let mixes = match self.instances.size {
+            Size::Small => Mix::TRIALS.repeat(SHRINK_ROUNDS),
+            Size::Large => Mix::TRIALS.into(),
+            Size::Stretched { .. } => Mix::LONG_TRIALS.into(),
+        };
+        let (mut at, mut steps, held) = (0, 0, self.held);
+        self.work = 0;
         while at < best.instance.choices.len() && steps < SHRINK_STEPS {
             let measure = |sides: &Sides, instance: &Instance| (sides.size(), instance.choices.clone());
             let (bound, options) = (measure(&best.sides, &best.instance), tape::simpler(&best.instance.choices, at));
             steps += options.len();
             let found = options.into_iter().find_map(|choices| {
                 let instance = self.instances.draw(Tape::replay(choices)).ok()?;
-                let is_simpler = measure(&Sides::new(&instance)?, &instance) < bound;
-                is_simpler.then(|| self.examine(instance, if self.instances.large { 1 } else { 8 }).err())?
+                let simpler = measure(&Sides::new(&instance)?, &instance);
+                let affordable = self.work + simpler.0 <= SHRINK_WORK;
+                (simpler < bound && affordable).then(|| self.examine(instance, &mixes).err())?
             });
             at = if found.is_some() { 0 } else { at + 1 };
             best = found.map_or(best, |witness| *witness);
         }
-        self.shrink_data(&mut best);
-        best
-    }
-
-    fn shrink_data(&self, witness: &mut Witness) {
-        let lawless = self.broken_law(&witness.instance).is_some();
-        let counts = witness.data.iter().map(|tensor| tensor.as_ref().map_or(0, |tensor| tensor.ty().elements()));
-        let places: Vec<_> =
-            counts.enumerate().flat_map(|(step, count)| (0..count).map(move |at| (step, at))).collect();
-        for (step, at) in places.into_iter().filter(|_| witness.sides.size() < SHRINK_STEPS) {
-            let Some(tensor) = witness.data[step].clone() else { continue };
-            for value in values::simpler(tensor.at(at)) {
-                let mut data = witness.data.clone();
-                data[step] = Tensor::from_fn(tensor.ty().clone(), |i| if i == at { value } else { tensor.at(i) }).ok();
-                let verdict = if lawless {
-                    Verdict::Broken(witness.reason.clone())
-                } else {
-                    judge(&witness.sides, self.tier, &data)
-                };
-                if let Verdict::Broken(reason) = verdict {
-                    (witness.data, witness.reason) = (data, reason);
-                    break;
-                }
-            }
-        }
-    }
-
-    fn describe(&self, Witness { instance, sides, data, reason }: &Witness) -> Counterexample {
-        let graph = &instance.graph;
-        let mut values: Vec<Tensor> = Vec::new();
-        // The values before a step that fails are still worth showing.
-        let _ = sides.run_with(data, |_, step, args| {
-            values.push(step.value(args)?);
-            Ok(values[values.len() - 1].clone())
-        });
-        let shown = |step: usize| values.get(step).map_or("an error".into(), |value| format!("{value:?}"));
-        let production = &self.direction.production;
-        let bound = production.admit(graph, instance.root, &instance.subst).unwrap_or_default();
-        let named = production.variables.iter().zip(bound).skip(1).filter(|(variable, _)| !variable.name.is_empty());
-        let bindings = named.filter_map(|(variable, value)| {
-            let class = match value? {
-                Val::Class(class) => class,
-                Val::Number(number) => return Some((variable.name.clone(), number.to_string())),
-                other => return Some((variable.name.clone(), other.to_attr()?.to_string())),
-            };
-            let step = sides.step_of(graph, class)?;
-            let note = match (&graph[class].data.ty, &sides.steps[step].op) {
-                (buffer @ Type::Buffer(..), _) => format!(", in {buffer}"),
-                _ if graph[class].data.pinned => ", pinned".into(),
-                (_, Op::Input(..)) => String::new(),
-                (_, op) => format!(", from `{}`", op.name()),
-            };
-            Some((variable.name.clone(), shown(step) + &note))
-        });
-        let (left, right) = (shown(sides.left), shown(sides.right));
-        Counterexample { reason: reason.clone(), bindings: bindings.collect(), left, right }
+        self.held = held;
+        best.into()
     }
 }

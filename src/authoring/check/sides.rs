@@ -4,7 +4,8 @@ use egg::{ENodeOrVar, Id};
 use rustc_hash::FxHashMap;
 
 use super::instance::Instance;
-use crate::ir::{Op, Tensor, TensorType};
+use super::propose::Size;
+use crate::ir::{DType, Op, Tensor, TensorType};
 use crate::rules::analysis::Graph;
 use crate::{Result, eval};
 
@@ -90,24 +91,41 @@ impl Sides {
         Some(self.steps.len() - 1)
     }
 
-    /// The value of each step, by `compute` from the step's number and its operands or data. An
+    /// The value of each step, by `compute` from the step and its operands or data. An
     /// error comes with the number of the step that failed.
     pub fn run_with(
         &self,
         data: &Data,
-        mut compute: impl FnMut(usize, &Step, &[Tensor]) -> Result<Tensor>,
+        mut compute: impl FnMut(&Step, &[Tensor]) -> Result<Tensor>,
     ) -> Result<Vec<Tensor>, (usize, crate::Error)> {
         let mut values: Vec<Tensor> = Vec::with_capacity(self.steps.len());
         for (at, (step, given)) in self.steps.iter().zip(data).enumerate() {
             let args: Vec<Tensor> = step.args.iter().map(|&arg| &values[arg]).chain(given).cloned().collect();
-            values.push(compute(at, step, &args).map_err(|error| (at, error))?);
+            values.push(compute(step, &args).map_err(|error| (at, error))?);
         }
         Ok(values)
     }
 
     /// The value of each step, as the reference engine computes it.
     pub fn run(&self, data: &Data) -> Result<Vec<Tensor>, (usize, crate::Error)> {
-        self.run_with(data, |_, step, args| step.value(args))
+        self.run_with(data, Step::value)
+    }
+
+    /// The dtypes of its steps, each once.
+    pub fn dtypes(&self) -> Vec<DType> {
+        self.steps.iter().map(|step| step.ty.dtype).collect::<indexmap::IndexSet<_>>().into_iter().collect()
+    }
+
+    /// Whether it has an axis of this extent, and no tensor that is empty or many times larger.
+    pub fn is_stretched_to(&self, extent: usize) -> bool {
+        let fits = |step: &Step| (1..=Size::Stretched { extent, which: 0 }.most()).contains(&step.ty.elements());
+        self.steps.iter().all(fits) && self.steps.iter().any(|step| step.ty.shape.contains(&extent))
+    }
+
+    /// Whether it folds in a dtype of 32 bits that is not its result's.
+    pub fn has_narrowed_fold(&self) -> bool {
+        let result = self.steps[self.left].ty.dtype;
+        self.steps.iter().any(|step| step.op.is_fold() && step.ty.dtype.size() == 4 && step.ty.dtype != result)
     }
 
     /// How much there is to read in it.

@@ -16,14 +16,14 @@ const MAX_CONSUMERS: usize = 64;
 
 /// One of the three tensors of a contraction.
 #[derive(Clone, Copy)]
-enum Side {
+pub(crate) enum Side {
     Left,
     Right,
     Result,
 }
 
 impl Side {
-    fn labels(self, spec: &Contraction) -> Vec<usize> {
+    pub fn labels(self, spec: &Contraction) -> Vec<usize> {
         match self {
             Self::Left => spec.left.clone(),
             Self::Right => spec.right.clone(),
@@ -32,14 +32,23 @@ impl Side {
     }
 }
 
+/// A function that gives a factor of one side the shape of another.
+pub(crate) struct Carry {
+    pub name: &'static str,
+    pub from: Side,
+    pub to: Side,
+}
+
+pub(crate) const CARRIES: [Carry; 5] = [
+    Carry { name: "left-to-result", from: Side::Left, to: Side::Result },
+    Carry { name: "right-to-result", from: Side::Right, to: Side::Result },
+    Carry { name: "result-to-left", from: Side::Result, to: Side::Left },
+    Carry { name: "result-to-right", from: Side::Result, to: Side::Right },
+    Carry { name: "left-to-right", from: Side::Left, to: Side::Right },
+];
+
 pub(super) fn define(all: &mut Functions) {
-    for (name, from, to) in [
-        ("left-to-result", Side::Left, Side::Result),
-        ("right-to-result", Side::Right, Side::Result),
-        ("result-to-left", Side::Result, Side::Left),
-        ("result-to-right", Side::Result, Side::Right),
-        ("left-to-right", Side::Left, Side::Right),
-    ] {
+    for Carry { name, from, to } in CARRIES {
         all.function(name, &[Sort::Contraction, Tensor, Tensor, Tensor], Map, move |a| carry(a, from, to));
     }
     let through = [Sort::Contraction, Map, Tensor];

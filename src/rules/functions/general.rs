@@ -27,7 +27,12 @@ pub(super) fn define(all: &mut Functions) {
     all.function("%", &two, Sort::Number, |a| arithmetic(a, i128::checked_rem, |x, y| x % y));
     all.function("/", &two, Sort::Number, |a| Some(a.number(0)? / a.number(1)?));
     all.guard("finite", &[Sort::Number], |a| Some(a.number(0)?.is_finite()));
-    all.guard("power-of-two", &[Sort::Number], |a| Some(libm::frexp(a.number(0)?).0.abs() == 0.5));
+    all.guard("power-of-two", &[Sort::Number], |a| {
+        Some(match a.exact_number(0)? {
+            Number::Int(value) => value.unsigned_abs().is_power_of_two(),
+            Number::Float(value) => libm::frexp(value).0.abs() == 0.5,
+        })
+    });
     all.function("length", &[Sort::List], Sort::Number, |a| Some(a.list(0)?.len()));
     all.guard("contains", &[Sort::List, Sort::Number], |a| Some(a.list(0)?.contains(&a.index(1)?)));
 }

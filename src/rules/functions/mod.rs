@@ -15,7 +15,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use contractions::CARRIES;
 pub(crate) use products::Product;
+pub(crate) use tensors::lossless;
 
 use super::attr::Sort;
 use super::value::{Args, Computed};

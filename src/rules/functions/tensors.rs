@@ -45,7 +45,7 @@ fn made_by(args: &Args<'_>, test: fn(Head) -> bool) -> Option<bool> {
 }
 
 /// Whether `to` has every value of `from`.
-fn lossless(from: DType, to: DType) -> bool {
+pub(crate) fn lossless(from: DType, to: DType) -> bool {
     if from.is_float() {
         return to.is_float() && to.size() >= from.size();
     }
