@@ -9,15 +9,6 @@ use crate::ir::{ReduceOp, Scalar};
 use crate::kernel::ArrayId;
 use crate::loops::{Binding, Body, Extreme, FoldForm, Loop, Place, Stmt, Sweep, Update};
 
-/// Where a statement stands.
-#[derive(Clone, Copy)]
-pub(super) struct Context<'a> {
-    /// The pattern of the variables that the enclosing loops carry.
-    pub state: &'a str,
-    /// The rows that a leaf does at once.
-    pub rows: &'a [Binding],
-}
-
 /// A body to be written in a lane loop, once for each row.
 pub(super) struct Leaf<'a> {
     pub lane: Option<&'a Loop>,
@@ -38,13 +29,8 @@ impl Writer<'_> {
     /// Writes the statements of one item.
     pub(super) fn item(&mut self, stmts: &[Stmt]) {
         for stmt in stmts {
-            let (mut written, mut tiles) = (Vec::new(), Vec::new());
-            stmt.walk(&mut |inner| written.extend(inner.target().map(|memory| self.name(memory))));
-            tile::find(stmt, 1, &mut tiles);
-            let sums = self.declare_tiles(&tiles);
-            written.dedup();
-            let state = code::tuple(written.into_iter().chain(sums.iter().cloned()));
-            self.statement(stmt, Context { state: &state, rows: &[Binding::default()] });
+            let sums = self.declare_tiles(&tile::within(stmt));
+            self.statement(stmt, &[Binding::default()]);
             sums.iter().for_each(|sums| self.out.line(format!("let _ = {sums}")));
         }
     }
@@ -53,7 +39,16 @@ impl Writer<'_> {
         self.loops.memories[memory].place.to_string()
     }
 
-    fn statement(&mut self, stmt: &Stmt, context: Context<'_>) {
+    /// The pattern of the arrays that `stmt` writes. Futhark's compiler fails on a loop that carries any other.
+    fn state(&self, stmt: &Stmt) -> String {
+        let mut written = Vec::new();
+        stmt.walk(&mut |inner| written.extend(inner.target().map(|memory| self.name(memory))));
+        written.dedup();
+        code::tuple(written.into_iter().chain(tile::within(stmt).iter().map(|(fold, _)| tile::sums(fold))))
+    }
+
+    /// Writes `stmt`, whose leaves each do these `rows` at once.
+    fn statement(&mut self, stmt: &Stmt, rows: &[Binding]) {
         match stmt {
             Stmt::Declare { memory, fill } => {
                 let own = &self.loops.memories[*memory];
@@ -67,23 +62,24 @@ impl Writer<'_> {
                 );
             }
             Stmt::For(each, body) => {
-                let depth = self.enter(context.state, [each]);
-                body.iter().for_each(|inner| self.statement(inner, context));
-                self.leave(context.state, depth);
+                let state = self.state(stmt);
+                let depth = self.enter(&state, [each]);
+                body.iter().for_each(|inner| self.statement(inner, rows));
+                self.leave(&state, depth);
             }
             Stmt::Jam(jam, body) => {
                 for (rows, first, count) in jam.ranges() {
-                    let (state, bindings) = (context.state, jam.rows(rows));
+                    let (state, bindings) = (self.state(stmt), jam.rows(rows));
                     self.out.open(format!("let {state} = loop {state} for rows < {} do", code::index(&count)));
                     let start = self.out.text.len();
                     self.out.line(format!("let {} = {} + rows * {rows}", jam.over.var, code::index(&first)));
-                    body.iter().for_each(|inner| self.statement(inner, Context { state, rows: &bindings }));
+                    body.iter().for_each(|inner| self.statement(inner, &bindings));
                     self.out.mark_unused(start, [jam.over.var]);
-                    self.leave(state, 1);
+                    self.leave(&state, 1);
                 }
             }
-            Stmt::Sweep(sweep) => self.sweep(sweep, context.rows, ""),
-            Stmt::Fold(fold) if fold.form == FoldForm::Tile => self.tile(fold, context.rows),
+            Stmt::Sweep(sweep) => self.sweep(sweep, rows, ""),
+            Stmt::Fold(fold) if fold.form == FoldForm::Tile => self.tile(fold, rows),
             Stmt::Fold(fold) => self.fold(fold),
             Stmt::Extreme(extreme) => self.extreme(extreme),
         }

@@ -14,21 +14,21 @@ use crate::ir::index::{Index, Var};
 use crate::kernel::ArrayId;
 use crate::loops::{Binding, Fold, FoldForm, Stmt, Update};
 
-/// Adds each register tile in `stmt`, which does this many `rows` at once, with the most rows that it has.
-pub(super) fn find<'a>(stmt: &'a Stmt, rows: usize, tiles: &mut Vec<(&'a Fold, usize)>) {
+/// Each register tile in `stmt`, with the most rows that it has.
+pub(super) fn within(stmt: &Stmt) -> Vec<(&Fold, usize)> {
     match stmt {
-        Stmt::For(_, body) => body.iter().for_each(|inner| find(inner, rows, tiles)),
+        Stmt::For(_, body) => body.iter().flat_map(within).collect(),
         Stmt::Jam(jam, body) => {
             let tallest = jam.blocks.first().map_or(1, |blocks| blocks.rows);
-            body.iter().for_each(|inner| find(inner, tallest, tiles));
+            body.iter().flat_map(within).map(|(fold, _)| (fold, tallest)).collect()
         }
-        Stmt::Fold(fold) if fold.form == FoldForm::Tile => tiles.push((fold, rows)),
-        _ => {}
+        Stmt::Fold(fold) if fold.form == FoldForm::Tile => vec![(fold, 1)],
+        _ => Vec::new(),
     }
 }
 
 /// The array of a tile's sums. Those past the last column are never cleared, so each width has its own.
-fn sums(fold: &Fold) -> String {
+pub(super) fn sums(fold: &Fold) -> String {
     format!("sums{}", fold.finish.lane.as_ref().map_or(1, |lane| lane.extent))
 }
 

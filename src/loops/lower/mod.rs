@@ -45,7 +45,7 @@ pub(crate) fn lower(kernel: &Kernel, destinations: &[Destination], profile: &Pro
         return gpu::lower(kernel, &stages, profile);
     }
     let spread = spread(kernel, destinations, profile);
-    let memories = memories(kernel, destinations, profile, matches!(spread, Spread::Tiles { .. }));
+    let memories = memories(kernel, destinations, profile, &spread);
     let lowering = Lowering { kernel, profile, memories };
     let passes = if spread == Spread::Elements {
         let pass = |stage: &&Stage| {
@@ -96,13 +96,16 @@ fn spread(kernel: &Kernel, destinations: &[Destination], profile: &Profile) -> S
     Spread::Tiles { delivery, balanced, shape: result.ty.shape.clone(), region: result.region.clone() }
 }
 
-/// The memory of each array. With `tiles`, an item writes a copy of its box of each result.
-fn memories(kernel: &Kernel, destinations: &[Destination], profile: &Profile, tiles: bool) -> Vec<Memory> {
+/// The memory of each array.
+fn memories(kernel: &Kernel, destinations: &[Destination], profile: &Profile, spread: &Spread) -> Vec<Memory> {
+    let tiles = matches!(spread, Spread::Tiles { .. });
+    // Tiles that are put in order afterwards make a new array, and leave any donor as it is.
+    let overwrites = !matches!(spread, Spread::Tiles { delivery: Delivery::Reordered { .. }, .. });
     let memory = |(number, array): (ArrayId, &Array)| {
         let (place, elements) = match array.role {
             Role::Read(operand) => {
                 let taker = destinations.iter().position(|destination| destination.donor() == Some(operand));
-                (taker.map_or(Place::Operand(operand), Place::Result), array.ty.elements())
+                (taker.filter(|_| overwrites).map_or(Place::Operand(operand), Place::Result), array.ty.elements())
             }
             Role::Write(result) if tiles => (Place::Tile(result), array.region_elements()),
             Role::Write(result) => (Place::Result(result), array.ty.elements()),
