@@ -222,3 +222,18 @@ fn gcc_and_clang_keep_a_native_tile_in_registers() {
         }
     }
 }
+
+#[test]
+fn a_lone_row_stores_nothing_past_a_narrow_last_panel() {
+    let mut options = crate::native::options();
+    (options.optimizer.threads, options.optimizer.vector_bytes) = (Some(2), Some(32));
+    let source = "(input x f32 [1 672]) (weight w f32 [672 184] (normal 1)) (output y (abs (matmul x w)))";
+    let program = text::parse(source, "row.eggja", &LoadOptions::default()).unwrap();
+    let (session, inputs) =
+        (Session::from_program(&program, &options).unwrap(), import::draw_inputs(&program, 0).unwrap());
+    let (mut memory, mut call) = (vec![0xff; 4 * 200], session.call());
+    call.input("x", inputs[0].ty().clone(), inputs[0].bytes()).unwrap();
+    call.output("y", &mut memory[..4 * 184]).unwrap();
+    call.run().unwrap();
+    assert_eq!(memory.chunks(4).position(|element| element == [0xff; 4]), Some(184));
+}

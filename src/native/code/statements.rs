@@ -206,7 +206,7 @@ impl Writer<'_> {
         }
         let mut scope = Scope::default();
         for (row, binding) in rows.iter().enumerate() {
-            for (vector, lanes) in vectors(part.lane.as_ref(), family).into_iter().enumerate() {
+            for (vector, lanes) in vectors(part.lane.as_ref(), binding, family).into_iter().enumerate() {
                 let mut instance = [Instance::new(&part.body, binding, lanes.clone(), Named::default())];
                 self.bind(&mut scope, &mut instance, None);
                 let total = Named::variable(accumulator(row, vector), family.is_some());
@@ -230,7 +230,8 @@ impl Writer<'_> {
             let instance = |(vector, lanes)| {
                 Instance::new(&finish.body, binding, lanes, Named::variable(accumulator(row, vector), family.is_some()))
             };
-            let instances = vectors(finish.lane.as_ref(), family).into_iter().enumerate().map(instance).collect();
+            let instances =
+                vectors(finish.lane.as_ref(), binding, family).into_iter().enumerate().map(instance).collect();
             self.update(&mut scope, &finish.store, instances);
         }
     }
@@ -282,10 +283,10 @@ fn accumulator(row: usize, vector: usize) -> String {
     format!("acc{row}_{vector}")
 }
 
-/// The vectors that together do every step of a short lane loop; or with no lanes, one scalar.
-fn vectors(lane: Option<&Loop>, family: Option<Family>) -> Vec<Option<Lanes>> {
+/// The vectors that together do every step of a short lane loop in this `row`; or with no lanes, one scalar.
+fn vectors(lane: Option<&Loop>, row: &Binding, family: Option<Family>) -> Vec<Option<Lanes>> {
     let (Some(lane), Some(family)) = (lane, family) else { return vec![None] };
-    let (first, end) = lane.range();
+    let [first, end] = <[_; 2]>::from(lane.range()).map(|bound| row.apply(&bound));
     let vector = |skipped: usize| {
         let start = first.clone().offset(skipped as i64);
         let left = end.clone().plus(&start, -1);
