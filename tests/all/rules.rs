@@ -176,8 +176,8 @@ fn a_counterexample_is_shrunk_and_shows_both_sides() {
   right = f32[] [-0.0]
 as a program:
   (input ?x f32 [] :default [-0.0])
-  (let %1 (add ?x (literal f32 [] 0.0)))
-  (output left %1)
+  (let left (add ?x 0.0))
+  (output left)
   (output right ?x)";
     assert_eq!(failure(":exact (add ?x 0) => ?x").unwrap().to_string(), expected);
 }
@@ -223,7 +223,7 @@ fn all_the_errors_of_a_file_come_at_once() {
     )
     .unwrap_err()
     .to_string();
-    let lines: Vec<&str> = error.lines().filter(|line| !line.starts_with("  |")).map(str::trim).collect();
+    let lines: Vec<&str> = error.lines().filter(|line| line.get(1..3) != Some(" |")).map(str::trim).collect();
     let expected = [
         ("1:20: unknown operator `mull`", "did you mean `mul`?"),
         ("2:19: `mul` takes 2 arguments, not 1", "write `(mul <tensor> <tensor>)`"),

@@ -169,7 +169,7 @@ fn an_open_dimension_is_built_for_each_extent_and_a_position_stays_open() {
     let at = |x: &Tensor, start| first_output(&session, &[("x", x), ("z", x), ("start", &ints(&[start]))]);
     assert_eq!(at(&two, 0), (true, floats(&[2.0])));
     assert_eq!(at(&three, 2), (true, floats(&[10.0])));
-    refused(run(&session, &[two.clone(), three.clone(), ints(&[0])]), "input `z` is f32[3], but f32[n=2] was expected");
+    refused(run(&session, &[two.clone(), three.clone(), ints(&[0])]), "(Add): the shapes [[2], [3]] do not broadcast");
     refused(run(&session, &[ints(&[1]), three, ints(&[0])]), "input `x` is i64[1], but f32[n] was expected");
     assert_eq!(at(&two, 1), (false, floats(&[4.0])));
 }
