@@ -82,42 +82,37 @@ impl Writer<'_> {
             let value = value.map_indices(|index| binding.apply(index));
             is_zero.push(matches!(value, Value::Instr(Instr::Const(x)) if x.dtype().is_float() && x.to_f64() == 0.0));
             let (dtype, index) = (body.dtypes[number], |index: &Index| code::index_with(index, &names));
-            let instr = match value {
-                _ if varies.as_ref().is_some_and(|varies| varies[number]) => Err(None),
-                Value::Unused => Err(None),
-                Value::Accumulator => Err(Some(reads.accumulator.into())),
-                Value::MultiplyAdd(a, b, c) => Err(Some(format!("{dtype}.fma {} {} {}", names[a], names[b], names[c]))),
-                Value::Instr(instr) => Ok(instr),
-            };
-            let expression = match instr {
-                Err(Some(expression)) => expression,
-                Err(None) => {
+            let is_left_out = varies.as_ref().is_some_and(|varies| varies[number]);
+            let expression = match if is_left_out { Value::Unused } else { value } {
+                Value::Unused => {
                     names.push(String::new());
                     continue;
                 }
-                Ok(Instr::Const(value)) => {
+                Value::Accumulator => reads.accumulator.into(),
+                Value::MultiplyAdd(a, b, c) => format!("{dtype}.fma {} {} {}", names[a], names[b], names[c]),
+                Value::Instr(Instr::Const(value)) => {
                     names.push(scalar::literal(value));
                     continue;
                 }
-                Ok(Instr::Check { index, extent }) => {
+                Value::Instr(Instr::Check { index, extent }) => {
                     let name = self.check(scope, &names[index], extent);
                     names.push(name);
                     continue;
                 }
-                Ok(Instr::Index(own)) => index(&own),
-                Ok(Instr::Inside { index: own, least, most }) => {
+                Value::Instr(Instr::Index(own)) => index(&own),
+                Value::Instr(Instr::Inside { index: own, least, most }) => {
                     let (low, high) = own.bounds();
                     let above = (low < least).then(|| format!("{} <= {}", code::int(least), index(&own)));
                     let below = (high > most).then(|| format!("{} <= {}", index(&own), code::int(most)));
                     above.into_iter().chain(below).reduce(|a, b| format!("{a} && {b}")).unwrap_or_else(|| "true".into())
                 }
-                Ok(Instr::Load { array, at }) => {
+                Value::Instr(Instr::Load { array, at }) => {
                     let element = (reads.load)(array, &at)
                         .unwrap_or_else(|| self.load(array, &Vec::from_iter(at.iter().map(index))));
                     scalar::loaded(&element, dtype)
                 }
-                Ok(Instr::Unary(op, a)) => self.library.unary(op, body.dtypes[a], &names[a]),
-                Ok(Instr::Binary(op, a, b)) => {
+                Value::Instr(Instr::Unary(op, a)) => self.library.unary(op, body.dtypes[a], &names[a]),
+                Value::Instr(Instr::Binary(op, a, b)) => {
                     // Futhark takes x × 0, x + 0, x − x and x == x for what they are over the reals.
                     use BinaryOp::{Add, Div, Mul, Rem, Sub};
                     let same = names[a] == names[b] && body.dtypes[a].is_float() && !matches!(op, Add | Mul);
@@ -127,10 +122,10 @@ impl Writer<'_> {
                     });
                     self.library.binary(op, body.dtypes[a], &x, &y)
                 }
-                Ok(Instr::Select(condition, a, b)) => {
+                Value::Instr(Instr::Select(condition, a, b)) => {
                     format!("if {} then {} else {}", names[condition], names[a], names[b])
                 }
-                Ok(Instr::Cast(to, a)) => self.library.cast(&names[a], scalar::computed(body.dtypes[a]), to),
+                Value::Instr(Instr::Cast(to, a)) => self.library.cast(&names[a], scalar::computed(body.dtypes[a]), to),
             };
             let (name, is_new) = scope.name(&expression);
             if is_new {
