@@ -17,6 +17,8 @@ use crate::select::Strategy;
 
 /// The most threads that can be planned for.
 const MAX_THREADS: usize = 1024;
+/// The default of [`Options::fold_limit`].
+const DEFAULT_FOLD_LIMIT: usize = 256 << 20;
 
 named_enum! {
     /// A stage of the optimizer.
@@ -76,6 +78,8 @@ pub struct Options {
     pub realize: Realize,
     /// The most `peak_bytes` that the plan may have.
     pub memory_limit: Option<usize>,
+    /// The most bytes that one value may take, if it is computed when optimizing and is larger than its weights.
+    pub fold_limit: usize,
     /// The cost model; by default the roofline model for the back end.
     pub cost: Option<Arc<dyn CostModel>>,
     /// The emitter to plan for. The Futhark of a plan for the native engine is right, but not tuned.
@@ -104,6 +108,7 @@ impl Default for Options {
             float_tier: FloatTier::default(),
             realize: Realize::default(),
             memory_limit: None,
+            fold_limit: DEFAULT_FOLD_LIMIT,
             cost: None,
             emitter: Emitter::default(),
             futhark: FutharkExtConfig::default(),

@@ -119,6 +119,9 @@ pub struct OptimizerArgs {
     /// The most memory that the plan may use beyond inputs and weights, such as 64MiB
     #[arg(long, value_name = "BYTES", value_parser = units::parse_bytes)]
     pub memory_limit: Option<usize>,
+    /// The largest value to compute when optimizing, where it is larger than the weights that it is made of
+    #[arg(long, value_name = "BYTES", default_value_t = Options::default().fold_limit, value_parser = units::parse_bytes)]
+    pub fold_limit: usize,
     /// Which values are always stored
     #[arg(long, value_name = "POLICY", default_value_t, value_parser = one_of(Realize::ALL, Realize::name))]
     pub realize: Realize,
@@ -163,6 +166,7 @@ impl OptimizerArgs {
         options.float_tier = self.float_tier;
         options.realize = self.realize;
         options.memory_limit = self.memory_limit;
+        options.fold_limit = self.fold_limit;
         options.futhark = self.futhark.config();
         options.threads = self.threads.map(usize::from);
         options.vector_bytes = self.vector_bytes;

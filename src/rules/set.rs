@@ -15,13 +15,14 @@ use crate::import::sexp::{Source, did_you_mean, is_delimiter};
 use crate::{Error, Result};
 
 /// The stock files, in the order that their rules run.
-const STOCK: [(&str, &str); 9] = [
+const STOCK: [(&str, &str); 10] = [
     ("rules/removal.rules", include_str!("../../rules/removal.rules")),
     ("rules/views.rules", include_str!("../../rules/views.rules")),
     ("rules/algebra.rules", include_str!("../../rules/algebra.rules")),
     ("rules/folds.rules", include_str!("../../rules/folds.rules")),
     ("rules/contractions.rules", include_str!("../../rules/contractions.rules")),
     ("rules/convolutions.rules", include_str!("../../rules/convolutions.rules")),
+    ("rules/narrow.rules", include_str!("../../rules/narrow.rules")),
     ("rules/bufferize.rules", include_str!("../../rules/bufferize.rules")),
     ("rules/layout.rules", include_str!("../../rules/layout.rules")),
     ("rules/aliasing.rules", include_str!("../../rules/aliasing.rules")),

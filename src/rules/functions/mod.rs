@@ -6,6 +6,7 @@ mod contractions;
 mod folds;
 mod general;
 mod maps;
+mod narrow;
 mod products;
 mod storage;
 mod tensors;
@@ -60,6 +61,7 @@ impl Functions {
         folds::define(&mut all);
         contractions::define(&mut all);
         products::define(&mut all);
+        narrow::define(&mut all);
         storage::define(&mut all);
         winograd::define(&mut all);
         all

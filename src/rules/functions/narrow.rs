@@ -1,0 +1,5 @@
+//! Guards and functions for narrow types.
+
+use super::Functions;
+
+pub(super) fn define(_all: &mut Functions) {}
