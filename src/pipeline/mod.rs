@@ -53,6 +53,7 @@ impl Saturated {
 
     pub(crate) fn with_explanations(program: &Program, options: &Options, explain: bool) -> Result<Self> {
         let (function, settings, mut clock) = (Function::new(program), settings(options, explain)?, Clock::default());
+        let settings = Settings { survey: saturate::Survey::new(program).into(), ..settings };
         let limits = options.profile()?.search;
         let (mut saturations, mut regions) = (Vec::new(), Vec::new());
         for region in &function.regions {
@@ -140,6 +141,7 @@ impl Saturated {
 fn settings(options: &Options, explain: bool) -> Result<Settings> {
     let profile = options.profile()?;
     Ok(Settings {
+        survey: Default::default(),
         rules: options.rules.clone(),
         tier: options.float_tier,
         realize: options.realize,

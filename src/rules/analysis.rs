@@ -2,15 +2,19 @@
 //!
 //! No fact that would let a rule rewrite a value passes through a `load`. A stored value's constant
 //! and dead axes reach its consumers only once `buffer-removal` has merged the two classes, so never
-//! through a pin. A broken law is recorded in [`Analyzer::fault`] for the driver, which knows the rule.
+//! through a pin. Its bounds do pass, since they only allow a rule. A broken law is recorded in [`Analyzer::fault`] for the driver, which knows the rule.
+
+use std::sync::Arc;
 
 use egg::{Analysis, DidMerge, Id};
 
 use super::attr::Attr;
+use super::formula::Formula;
 use super::geometry::{self, AxisSet};
+use super::interval::Interval;
 use super::lang::{Head, Node, Type};
 use crate::eval::scalar;
-use crate::ir::{DeviceSpec, Op, ReduceOp, Scalar};
+use crate::ir::{DType, DeviceSpec, Op, ReduceOp, Scalar};
 
 pub(crate) type Graph = egg::EGraph<Node, Analyzer>;
 
@@ -34,6 +38,47 @@ pub(crate) struct Facts {
     pub spatial: usize,
     /// The fewest operations, views aside, that build it from values of the source program.
     pub novelty: u32,
+    /// Bounds on its elements.
+    pub range: Interval,
+    /// Its elements in terms of their indices, if it is made of `iota`.
+    pub formula: Option<Arc<Formula>>,
+    pub context: Context,
+}
+
+/// Where a value comes from, and what becomes of it. No operand tells this.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Context {
+    /// How many rules in a row made it; 0 for a value of the source program.
+    pub generation: u32,
+    /// Whether it reaches a comparison or a rounding to whole numbers, through any number of operations.
+    pub feeds_a_step: bool,
+    /// About what share of it the outputs need.
+    pub demand: f32,
+    /// How many operations of the source program read it.
+    pub uses: u32,
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self { generation: 0, feeds_a_step: false, demand: 1.0, uses: 0 }
+    }
+}
+
+impl Context {
+    /// That of the values which a rule makes for this one.
+    pub fn next(self) -> Self {
+        Self { generation: self.generation.saturating_add(1), feeds_a_step: self.feeds_a_step, ..Self::default() }
+    }
+
+    fn merged(self, other: Self) -> Self {
+        let (older, newer) = if self.generation <= other.generation { (self, other) } else { (other, self) };
+        Self {
+            generation: older.generation,
+            feeds_a_step: self.feeds_a_step || other.feeds_a_step,
+            demand: if newer.generation == 0 { self.demand.max(other.demand) } else { older.demand },
+            uses: self.uses.max(other.uses),
+        }
+    }
 }
 
 /// The e-class analysis, and what rules may know of the target.
@@ -44,6 +89,8 @@ pub(crate) struct Analyzer {
     pub panel_bytes: Option<usize>,
     /// Whether the nodes being added are those of the source program.
     pub importing: bool,
+    /// The context of the nodes being added.
+    pub context: Context,
     /// How many nodes were ever added, attributes aside.
     pub added: usize,
     /// How often a rule has built its right side.
@@ -66,11 +113,13 @@ impl Analysis<Node> for Analyzer {
             Type::Attr(Attr::Axis(0))
         });
         graph.analysis.has_pins |= ty.options().is_some_and(|opts| !opts.removable);
-        derive(graph, node, ty)
+        Facts { context: graph.analysis.context, ..facts_of(graph, node, ty) }
     }
 
     fn remake(graph: &mut Graph, node: &Node, class: Id) -> Facts {
-        derive(graph, node, graph[class].data.ty.clone())
+        // Bounds are not narrowed again, which around a cycle might never end.
+        let Facts { ty, range, context, .. } = &graph[class].data;
+        Facts { range: *range, context: *context, ..facts_of(graph, node, ty.clone()) }
     }
 
     fn merge(&mut self, ours: &mut Facts, theirs: Facts) -> DidMerge {
@@ -92,11 +141,16 @@ impl Analysis<Node> for Analyzer {
             pinned: ours.pinned || theirs.pinned,
             spatial: ours.spatial.max(theirs.spatial),
             novelty: ours.novelty.min(theirs.novelty),
+            range: ours.range.meet(theirs.range),
+            formula: ours.formula.clone().or_else(|| theirs.formula.clone()),
+            context: ours.context.merged(theirs.context),
         };
         if merged.pinned && merged.unpinned {
             self.fault.get_or_insert(BROKEN_PIN.into());
         }
-        let changed = DidMerge(merged != *ours, merged != theirs);
+        // No parent's facts follow a change in these two.
+        let differs = |old: &Facts| Facts { range: old.range, context: old.context, ..merged.clone() } != *old;
+        let changed = DidMerge(differs(ours), differs(&theirs));
         *ours = merged;
         changed
     }
@@ -126,33 +180,49 @@ fn agree(a: Scalar, b: Scalar) -> bool {
 }
 
 /// The facts that one node of type `ty` gives its class.
-fn derive(graph: &Graph, node: &Node, ty: Type) -> Facts {
+fn facts_of(graph: &Graph, node: &Node, ty: Type) -> Facts {
     let operands: smallvec::SmallVec<[&Facts; 3]> = node.operands().iter().map(|&id| &graph[id].data).collect();
+    let mut facts = derive(node.head(), node.op(|child| &graph[child].data.ty).as_ref(), &operands, ty);
+    if graph.analysis.importing {
+        facts.novelty = 0;
+    }
+    facts
+}
+
+/// The facts of a value of type `ty` that a node with this head, and this primitive if it is one, makes of `operands`.
+pub(super) fn derive(head: Option<Head>, op: Option<&Op>, operands: &[&Facts], ty: Type) -> Facts {
     let held = ty.options().is_some_and(|opts| !opts.removable);
     let mut facts = Facts {
         constant: None,
         dead: 0,
         is_static: !held && operands.iter().all(|operand| operand.is_static),
         unpinned: !held && operands.iter().all(|operand| operand.unpinned),
-        pinned: node.head() == Some(Head::Load) && operands[0].ty.options().is_some_and(|opts| !opts.removable),
+        pinned: head == Some(Head::Load) && operands[0].ty.options().is_some_and(|opts| !opts.removable),
         spatial: operands.iter().map(|operand| operand.spatial).max().unwrap_or(0),
         novelty: operands.iter().fold(0, |sum, operand| sum.saturating_add(operand.novelty)),
+        range: operands.first().map_or(Interval::all(DType::F64), |stored| stored.range),
+        formula: None,
+        context: Context::default(),
         ty,
     };
-    if let (Some(op), Type::Tensor(ty)) = (node.op(|child| &graph[child].data.ty), &facts.ty) {
+    if let (Some(op), Type::Tensor(ty)) = (op, &facts.ty) {
         let shapes: smallvec::SmallVec<[&[usize]; 3]> = operands.iter().map(|operand| operand.shape()).collect();
         let dead: smallvec::SmallVec<[AxisSet; 3]> = operands.iter().map(|operand| operand.dead).collect();
-        facts.constant = constant(&op, &operands);
+        facts.constant = constant(op, operands);
         facts.dead = match facts.constant {
             Some(_) => geometry::long_axes(&ty.shape),
-            None => geometry::dead_axes(&op, &shapes, &dead, &ty.shape),
+            None => geometry::dead_axes(op, &shapes, &dead, &ty.shape),
         };
-        facts.spatial = geometry::spatial_axes(&op, &shapes, facts.spatial, &ty.shape);
+        facts.spatial = geometry::spatial_axes(op, &shapes, facts.spatial, &ty.shape);
         facts.is_static &= !matches!(op, Op::Input(..));
         facts.novelty = facts.novelty.saturating_add(u32::from(!op.is_leaf() && !matches!(op, Op::View(_))));
-    }
-    if graph.analysis.importing {
-        facts.novelty = 0;
+        let ranges: smallvec::SmallVec<[_; 3]> =
+            operands.iter().filter_map(|operand| Some((&**operand.ty.tensor()?, operand.range))).collect();
+        let is_square = matches!(operands, [a, b] if std::ptr::eq(*a, *b));
+        facts.range = Interval::of(op, &ranges, is_square, ty);
+        let formulas: smallvec::SmallVec<[_; 3]> =
+            operands.iter().map(|operand| (operand.shape(), operand.formula.as_deref())).collect();
+        facts.formula = Formula::of(op, &formulas, ty).map(Arc::new);
     }
     facts
 }

@@ -6,8 +6,10 @@
 pub(crate) mod analysis;
 pub(crate) mod attr;
 pub(crate) mod build;
+pub(crate) mod formula;
 pub(crate) mod functions;
 mod geometry;
+pub(crate) mod interval;
 pub(crate) mod lang;
 mod parse;
 mod resolve;

@@ -196,6 +196,7 @@ impl Applier<Node, Analyzer> for Apply {
     ) -> Vec<Id> {
         let Ok(right) = self.0.build(graph, class, subst) else { return Vec::new() };
         graph.analysis.applied += 1;
+        graph.analysis.context = graph[class].data.context.next();
         if self.0.drops_a_pin(graph, &right) {
             graph.analysis.fault.get_or_insert(BROKEN_PIN.into());
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use egg::Id;
 
-use super::analysis::{Facts, Graph};
+use super::analysis::{Context, Facts, Graph};
 use super::attr::Attr;
 use super::functions::Product;
 use crate::ir::{
@@ -223,6 +223,10 @@ impl<'a> Args<'a> {
 
     pub(crate) fn facts(&self, at: usize) -> Option<&'a Facts> {
         Some(&self.graph[self.class(at)?].data)
+    }
+
+    pub(crate) fn context(&self, at: usize) -> Option<Context> {
+        Some(self.graph[self.class(at)?].data.context)
     }
 
     pub(crate) fn shape(&self, at: usize) -> Option<&'a [usize]> {

@@ -2,7 +2,7 @@
 
 use egg::Id;
 
-use super::Realize;
+use super::{Realize, Settings};
 use crate::ir::regions::Region;
 use crate::ir::{BufferizeOpts, Op};
 use crate::rules::analysis::Graph;
@@ -26,13 +26,15 @@ fn moves_no_data(op: &Op) -> bool {
 }
 
 /// Adds `region` to `graph`, and rebuilds it.
-pub(super) fn import(graph: &mut Graph, region: &Region, realize: Realize) -> Result<Vec<Imported>> {
+pub(super) fn import(graph: &mut Graph, region: &Region, settings: &Settings) -> Result<Vec<Imported>> {
     graph.analysis.importing = true;
     let consumers = consumers(region);
     let mut is_output = vec![false; region.nodes.len()];
     region.outputs.iter().for_each(|&(node, _)| is_output[node] = true);
     let mut imported: Vec<Imported> = Vec::with_capacity(region.nodes.len());
     for (at, source) in region.nodes.iter().enumerate() {
+        let finding = settings.survey.of(source.source);
+        graph.analysis.context = finding.context;
         let node = match Head::of(&source.op) {
             Some((head, attrs)) => {
                 let attrs: Vec<Id> = attrs.into_iter().map(|attr| graph.add(Node::Attr(attr))).collect();
@@ -42,7 +44,10 @@ pub(super) fn import(graph: &mut Graph, region: &Region, realize: Realize) -> Re
             None => Node::Leaf(source.op.clone().into()),
         };
         let (computed, free) = (graph.add_uncanonical(node.clone()), moves_no_data(&source.op));
-        let pinned = source.op == Op::Pin || (realize == Realize::MultiConsumer && !free && consumers[at] > 1);
+        let facts = &mut graph[computed].data;
+        facts.range = finding.range.map_or(facts.range, |range| range.meet(facts.range));
+        facts.formula = facts.formula.take().or(finding.formula.map(Into::into));
+        let pinned = source.op == Op::Pin || (settings.realize == Realize::MultiConsumer && !free && consumers[at] > 1);
         let stored = (!free || is_output[at]).then(|| {
             let opts = BufferizeOpts { removable: !pinned, ..BufferizeOpts::new(graph.analysis.device) };
             let opts = graph.add(Node::Attr(Attr::Options(opts)));

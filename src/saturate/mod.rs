@@ -11,6 +11,7 @@ mod freeze;
 mod import;
 mod proof;
 mod space;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -22,6 +23,7 @@ pub use budget::{RuleStats, SaturationBudget, StopReason};
 pub(crate) use driver::broken_law;
 pub(crate) use proof::{Derivation, Proofs, Usage};
 pub(crate) use space::{Class, ClassId, Recipe, Source, Space, Stored, StoredId};
+pub(crate) use survey::Survey;
 
 use crate::Result;
 use crate::ir::regions::Region;
@@ -55,6 +57,8 @@ type Watcher = dyn Fn(Progress<'_>) + Send + Sync;
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
+    /// What is known of the program that the regions are from.
+    pub survey: Arc<Survey>,
     pub rules: RuleSet,
     pub tier: FloatTier,
     pub realize: Realize,
@@ -88,7 +92,7 @@ pub(crate) fn saturate(region: &Region, settings: &Settings) -> Result<Saturatio
     let analyzer = Analyzer { device: settings.device, panel_bytes: settings.panel_bytes, ..Analyzer::default() };
     let graph = Graph::new(analyzer);
     let mut graph = if settings.explain { graph.with_explanations_enabled() } else { graph };
-    let imported = import::import(&mut graph, region, settings.realize)?;
+    let imported = import::import(&mut graph, region, settings)?;
     let outcome = driver::run(&mut graph, settings, region.nodes.len())?;
     Ok(Saturation {
         space: freeze::freeze(&graph, &imported)?.0,

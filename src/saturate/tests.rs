@@ -121,16 +121,30 @@ fn a_matrix_chain_is_regrouped_at_the_rounding_tier_only() {
     assert!(has_small(FloatTier::Rounding) && !has_small(FloatTier::Exact));
 }
 
+/// Whether any quotient of a program's text may be computed as a product.
+fn multiplies(text: &str) -> bool {
+    let program = crate::import::text::parse(text, "t.eggja", &Default::default()).unwrap();
+    let settings = Settings { survey: Survey::new(&program).into(), ..settings() };
+    let spaces: Vec<Space> = Function::new(&program).regions.iter().map(|region| space(region, &settings)).collect();
+    spaces.iter().flat_map(|space| &space.classes).any(|class| {
+        let has = |op| class.recipes.iter().any(|recipe| recipe.op == Op::Binary(op));
+        has(BinaryOp::Div) && has(BinaryOp::Mul)
+    })
+}
+
 #[test]
-fn a_quotient_that_is_floored_stays_a_quotient() {
-    let multiplies = |after: UnaryOp| {
-        let region = region(|b| {
-            let x = b.input("x", DType::F64, &[4])?;
-            let quotient = b.with_number(BinaryOp::Div, x, 49.0)?;
-            b.unary(after, quotient)
-        });
-        let space = space(&region, &settings());
-        space.classes.iter().flat_map(|class| &class.recipes).any(|recipe| recipe.op == Op::Binary(BinaryOp::Mul))
-    };
-    assert!(multiplies(UnaryOp::Exp) && !multiplies(UnaryOp::Floor));
+fn a_quotient_that_reaches_a_step_stays_a_quotient() {
+    let after = |rest: &str| multiplies(&format!("(input x f64 [4 4]) (let q (div x 49)) {rest}"));
+    assert!(after("(output y (exp q))") && after("(output y (floor (exp q)))"));
+    let far = "(let q (mul (transpose [1 0] (relu q)) 2)) ".repeat(100);
+    for step in ["(floor q)", "(ge q 1)", "(cast i32 (reduce sum [0] q))", "(sign (sub q 1))"] {
+        assert!(!after(&format!("{far} (output y {step})")), "{step}");
+    }
+}
+
+#[test]
+fn a_reciprocal_is_taken_only_of_what_keeps_away_from_zero() {
+    let of = |y: &str| multiplies(&format!("(input x f32 [4 4]) (weight w f32 [4] [1 2 3 4]) (output y {y})"));
+    assert!(of("(softmax x)") && of("(rms-norm x)") && of("(div x w)") && of("(div x (max (reduce max [0] x) 1e-9))"));
+    assert!(!of("(div x (reduce max [0] x))") && !of("(div x (sub w 1))") && !of("(div x (reduce sum [0] (exp x)))"));
 }

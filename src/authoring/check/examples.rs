@@ -4,7 +4,7 @@ use crate::import::sexp::{Source, Span};
 use crate::import::{LoadOptions, text};
 use crate::ir::regions::Function;
 use crate::rules::{FloatTier, Rule, RuleSet};
-use crate::saturate::{Saturation, Settings, saturate};
+use crate::saturate::{Saturation, Settings, Survey, saturate};
 use crate::{Program, Result};
 
 /// Examples are saturated as for 32-byte vectors, whatever the machine, so that they mean the same everywhere.
@@ -37,8 +37,12 @@ pub(super) fn saturated_without(rule: &Rule) -> Vec<Saturation> {
     let mut settings = Settings { panel_bytes: Some(PANEL_BYTES), ..Settings::default() };
     settings.rules.retain(|other| other.name() != rule.name());
     let programs = rule.0.examples.iter().filter_map(|example| program(Source { name, text }, example.span).ok());
-    let regions = programs.flat_map(|program| Function::new(&program).regions);
-    regions.filter_map(|region| saturate(&region, &settings).ok()).collect()
+    programs.flat_map(|program| saturated(&program, &settings).unwrap_or_default()).collect()
+}
+
+fn saturated(program: &Program, settings: &Settings) -> Result<Vec<Saturation>> {
+    let settings = Settings { survey: Survey::new(program).into(), ..settings.clone() };
+    Function::new(program).regions.iter().map(|region| saturate(region, &settings)).collect()
 }
 
 fn program(source: Source<'_>, span: Span) -> Result<Program> {
@@ -49,10 +53,6 @@ fn program(source: Source<'_>, span: Span) -> Result<Program> {
 }
 
 fn fires(rule: &Rule, program: &Program, settings: &Settings) -> Result<bool> {
-    let mut fired = false;
-    for region in &Function::new(program).regions {
-        let stats = saturate(region, settings)?.rules;
-        fired |= stats.iter().any(|stats| stats.name == rule.name() && stats.matches > 0);
-    }
-    Ok(fired)
+    let mut stats = saturated(program, settings)?.into_iter().flat_map(|saturation| saturation.rules);
+    Ok(stats.any(|stats| stats.name == rule.name() && stats.matches > 0))
 }

@@ -1,15 +1,10 @@
 //! Questions about a tensor: its type, its value, how it is made and how it is used.
 
 use super::Functions;
-use crate::ir::{BinaryOp, DType, Scalar, UnaryOp};
-use crate::rules::analysis::attr;
-use crate::rules::attr::Attr;
+use crate::ir::{DType, Scalar};
 use crate::rules::attr::Sort::{self, List, Number, Tensor};
 use crate::rules::lang::{Head, Node};
 use crate::rules::value::{Args, Val};
-
-/// How many consumers `feeds-a-step` looks at before it answers no.
-const CONSUMERS_SEARCHED: usize = 32;
 
 pub(super) fn define(all: &mut Functions) {
     all.function("dtype", &[Tensor], Sort::DType, |a| Some(a.ty(0)?.dtype));
@@ -37,7 +32,19 @@ pub(super) fn define(all: &mut Functions) {
     all.guard("padded", &[Tensor], |a| made_by(a, |head| head == Head::Pad));
     all.guard("has-dead-axes", &[Tensor], |a| Some(a.facts(0)?.dead != 0));
     all.function("novelty", &[Tensor], Number, |a| Some(a.facts(0)?.novelty as usize));
-    all.guard("feeds-a-step", &[Tensor], feeds_a_step);
+    all.function("generation", &[Tensor], Number, |a| Some(a.context(0)?.generation as usize));
+    all.function("demand", &[Tensor], Number, |a| Some(f64::from(a.context(0)?.demand)));
+    all.function("uses", &[Tensor], Number, |a| Some(a.context(0)?.uses as usize));
+    all.guard("feeds-a-step", &[Tensor], |a| Some(a.context(0)?.feeds_a_step));
+
+    all.function("least", &[Tensor], Number, |a| Some(bound(a.ty(0)?.dtype, a.facts(0)?.range.least)));
+    all.function("greatest", &[Tensor], Number, |a| Some(bound(a.ty(0)?.dtype, a.facts(0)?.range.greatest)));
+    all.guard("all-finite", &[Tensor], |a| Some(a.facts(0)?.range.is_finite()));
+}
+
+/// An end of an interval, as a value of the type.
+fn bound(dtype: DType, end: f64) -> Scalar {
+    Scalar::from_f64(DType::F64, end).cast(dtype)
 }
 
 fn made_by(args: &Args<'_>, test: fn(Head) -> bool) -> Option<bool> {
@@ -67,26 +74,4 @@ fn is_normal(value: Scalar) -> bool {
         DType::F64 => value.to_f64().is_normal(),
         _ => false,
     }
-}
-
-/// Whether the tensor is soon rounded to a whole number or compared, where a change in its last
-/// bit can become a change of 1.
-fn feeds_a_step(args: &Args<'_>) -> Option<bool> {
-    let graph = args.graph;
-    let mut consumers: Vec<_> = graph[args.class(0)?].parents().take(CONSUMERS_SEARCHED).collect();
-    for next in 0..CONSUMERS_SEARCHED {
-        let Some(&id) = consumers.get(next) else { break };
-        let node = graph.id_to_node(id);
-        let passes_on = match (node.head()?, attr(graph, egg::Language::children(node)[0])) {
-            (_, Some(Attr::Unary(UnaryOp::Floor | UnaryOp::Ceil | UnaryOp::Round))) => return Some(true),
-            (_, Some(Attr::Binary(BinaryOp::Rem | BinaryOp::Eq))) => return Some(true),
-            (_, Some(Attr::DType(to))) if !to.is_float() => return Some(true),
-            (_, Some(Attr::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Max | BinaryOp::Min))) => true,
-            (head, _) => matches!(head, Head::View | Head::Cast),
-        };
-        if passes_on && consumers.len() < CONSUMERS_SEARCHED {
-            consumers.extend(graph[id].parents().take(CONSUMERS_SEARCHED));
-        }
-    }
-    Some(false)
 }
