@@ -51,7 +51,7 @@ pub use eval::mismatch;
 pub use futhark::{FutharkExtConfig, FutharkVersion};
 pub use ir::{
     AddrSpace, AliasForm, BinaryOp, BufferizeOpts, Builder, DType, DeviceSpec, Input, Program, ReduceOp, Scalar,
-    Tensor, TensorType, Trip, UnaryOp, Value, Window, limits,
+    Tensor, TensorType, Trip, UnaryOp, Value, WeightType, Window, limits,
 };
 pub use kernel::{Backend, Emitter, Target};
 pub use options::{Observer, Options, Phase, Progress};

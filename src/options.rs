@@ -9,8 +9,8 @@ use crate::cost::{CostModel, Roofline};
 use crate::error::ensure;
 use crate::extract::Budget;
 use crate::futhark::FutharkExtConfig;
-use crate::ir::named_enum;
-use crate::kernel::{Backend, Emitter, Profile, Target};
+use crate::ir::{WeightType, named_enum};
+use crate::kernel::{Backend, DotProduct, Emitter, Profile, Target};
 use crate::rules::{FloatTier, RuleSet};
 use crate::saturate::{Realize, SaturationBudget};
 use crate::select::Strategy;
@@ -74,6 +74,8 @@ pub struct Options {
     pub rules: RuleSet,
     /// The loosest tier of rule that may fire.
     pub float_tier: FloatTier,
+    /// Rounds the large weights to this type first, as [`Program::round_weights`](crate::Program::round_weights) does.
+    pub weights: Option<WeightType>,
     /// Which values are pinned, beyond those that the program pins.
     pub realize: Realize,
     /// The most `peak_bytes` that the plan may have.
@@ -90,6 +92,8 @@ pub struct Options {
     pub threads: Option<usize>,
     /// The width of a vector register: 16, 32 or 64; by default this machine's.
     pub vector_bytes: Option<usize>,
+    /// The dot product of the processor that a library is built for; by default this machine's.
+    pub(crate) dot_product: Option<DotProduct>,
     /// How far saturation may go.
     pub saturation: SaturationBudget,
     /// How far selection may search.
@@ -106,6 +110,7 @@ impl Default for Options {
             strategy: Strategy::Saturate,
             rules: RuleSet::stock(),
             float_tier: FloatTier::default(),
+            weights: None,
             realize: Realize::default(),
             memory_limit: None,
             fold_limit: DEFAULT_FOLD_LIMIT,
@@ -114,6 +119,7 @@ impl Default for Options {
             futhark: FutharkExtConfig::default(),
             threads: None,
             vector_bytes: None,
+            dot_product: None,
             saturation: SaturationBudget::default(),
             selection: Budget::default(),
             cancel: Arc::default(),
@@ -137,6 +143,7 @@ impl Options {
         target.float_tier = self.float_tier;
         target.threads = self.threads.filter(|_| target.backend != Backend::C).unwrap_or(target.threads);
         target.vector_bytes = self.vector_bytes.unwrap_or(target.vector_bytes);
+        target.dot_product = self.dot_product.unwrap_or(target.dot_product);
         ensure!(
             (1..=MAX_THREADS).contains(&target.threads),
             "cannot plan for {} threads; choose 1 to {MAX_THREADS}",

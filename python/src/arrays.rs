@@ -14,7 +14,7 @@ use pyo3::types::{PyDict, PyTuple};
 use crate::error::{invalid, raise};
 
 /// Each element type, with NumPy's letter for its kind and its code in the array interface.
-const ELEMENT_TYPES: [(DType, u8, &str); 12] = [
+const ELEMENT_TYPES: [(DType, u8, &str); 13] = [
     (DType::F32, b'f', "<f4"),
     (DType::I64, b'i', "<i8"),
     (DType::Bool, b'b', "|b1"),
@@ -27,6 +27,8 @@ const ELEMENT_TYPES: [(DType, u8, &str); 12] = [
     (DType::U16, b'u', "<u2"),
     (DType::U32, b'u', "<u4"),
     (DType::U64, b'u', "<u8"),
+    // NumPy sees the `bfloat16` of `ml_dtypes` as two plain bytes.
+    (DType::BF16, b'V', "|V2"),
 ];
 
 fn type_code(dtype: DType) -> PyResult<&'static str> {

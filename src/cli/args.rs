@@ -9,7 +9,8 @@ use eggja::import::{self, LoadOptions};
 use eggja::rules::{FloatTier, RuleSet};
 use eggja::saturate::{Realize, SaturationBudget};
 use eggja::{
-    Backend, Error, ErrorKind, FutharkExtConfig, FutharkVersion, Observer, Options, Program, Result, Strategy, extract,
+    Backend, Error, ErrorKind, FutharkExtConfig, FutharkVersion, Observer, Options, Program, Result, Strategy,
+    WeightType, extract,
 };
 
 use super::{console, units};
@@ -128,6 +129,9 @@ pub struct OptimizerArgs {
     /// The loosest tier of rule that may fire
     #[arg(long, value_name = "TIER", default_value_t, value_parser = one_of(FloatTier::ALL, FloatTier::name))]
     pub float_tier: FloatTier,
+    /// Round the large weights to this type; `run` reports the error that this makes
+    #[arg(long, value_name = "TYPE", value_parser = one_of(WeightType::ALL, WeightType::name))]
+    pub weights: Option<WeightType>,
     /// The cost model: roofline, traffic, kernels, measured, or a model file [default: roofline]
     // Only `cost compare` lets it be repeated.
     #[arg(long, value_name = "NAME|FILE", action = clap::ArgAction::Set)]
@@ -164,6 +168,7 @@ impl OptimizerArgs {
         options.strategy = self.strategy;
         options.rules = self.rules.rule_set()?;
         options.float_tier = self.float_tier;
+        options.weights = self.weights;
         options.realize = self.realize;
         options.memory_limit = self.memory_limit;
         options.fold_limit = self.fold_limit;

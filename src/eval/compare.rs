@@ -5,7 +5,7 @@ use crate::ir::{DType, Tensor};
 /// Why `got` is not the answer `wanted`, if it is not.
 ///
 /// Types, integers, NaNs and infinities must match exactly. Other floats may differ by rounding:
-/// 0.1% of the value plus 0.01% of the tensor's largest finite value, and more for `f16`.
+/// 0.1% of the value plus 0.01% of the tensor's largest finite value, and more for floats of 16 bits.
 pub fn mismatch(got: &[Tensor], wanted: &[Tensor]) -> Option<String> {
     if got.len() != wanted.len() {
         return Some(format!("there are {} outputs, but {} were expected", got.len(), wanted.len()));
@@ -14,7 +14,11 @@ pub fn mismatch(got: &[Tensor], wanted: &[Tensor]) -> Option<String> {
         if got.ty() != wanted.ty() {
             return Some(format!("output {number} is {}, but {} was expected", got.ty(), wanted.ty()));
         }
-        let relative = if wanted.dtype() == DType::F16 { 1e-2 } else { 1e-3 };
+        let relative = match wanted.dtype() {
+            DType::BF16 => 8e-2,
+            DType::F16 => 1e-2,
+            _ => 1e-3,
+        };
         let largest = wanted.scalars().map(|x| x.to_f64().abs()).filter(|x| x.is_finite()).fold(0.0, f64::max);
         let slack = relative * (0.1 * largest).max(1e-3);
         let position = got.scalars().zip(wanted.scalars()).position(|(a, b)| {

@@ -1,13 +1,15 @@
 //! The reference engine: the unoptimized IR, one whole tensor at a time, written to be obviously right.
 
 mod compare;
+mod pack;
 mod primitive;
 pub(crate) mod scalar;
 
 use rustc_hash::FxHashMap;
 
 pub use compare::mismatch;
-pub(crate) use primitive::{apply, arrange};
+pub(crate) use pack::arrange;
+pub(crate) use primitive::apply;
 
 use crate::ir::{Control, DType, Input, NodeKind, Op, Program, Scalar, Tensor, Value};
 use crate::{Error, Result};

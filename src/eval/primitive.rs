@@ -2,8 +2,7 @@
 
 use super::scalar::{self, checked_index};
 use crate::ir::{
-    BinaryOp, Contraction, DType, IndexMap, Layout, Op, Padding, ReduceOp, Scalar, Strided, Tensor, TensorType,
-    row_major,
+    BinaryOp, Contraction, DType, IndexMap, Op, Padding, ReduceOp, Scalar, Strided, Tensor, TensorType, row_major,
 };
 use crate::{Error, Result};
 
@@ -75,23 +74,6 @@ pub(crate) fn apply(op: &Op, args: &[Tensor]) -> Result<Tensor> {
     }
 }
 
-/// `tensor` as it lies in memory under `layout`.
-pub(crate) fn arrange(tensor: &Tensor, layout: &Layout) -> Result<Tensor> {
-    let mut whole = tensor.clone();
-    if let Some((axis, width)) = layout.panels.filter(|&(axis, width)| !tensor.shape()[axis].is_multiple_of(width)) {
-        let mut edges = vec![(0, 0); tensor.shape().len()];
-        edges[axis].1 = width - tensor.shape()[axis] % width;
-        whole = apply(&Op::Pad(Padding { edges, fill: Scalar::from_int(tensor.dtype(), 0) }), &[whole])?;
-    }
-    let dense = row_major(whole.shape());
-    let stride = |&axis: &usize| match layout.panels {
-        Some((cut, width)) if cut == axis => dense[axis] * width as i64,
-        _ => dense[axis],
-    };
-    let strides = layout.order.iter().map(stride).chain(layout.panels.map(|(axis, _)| dense[axis])).collect();
-    strided(&whole, &Strided { shape: layout.stored_shape(tensor.shape()), strides, offset: 0 })
-}
-
 /// The number of elements before, along and after `axis`.
 fn around(shape: &[usize], axis: usize) -> (usize, usize, usize) {
     (shape[..axis].iter().product(), shape[axis], shape[axis + 1..].iter().product())
@@ -124,7 +106,7 @@ fn each_position(map: &Strided, mut visit: impl FnMut(usize)) {
     }
 }
 
-fn strided(tensor: &Tensor, map: &Strided) -> Result<Tensor> {
+pub(super) fn strided(tensor: &Tensor, map: &Strided) -> Result<Tensor> {
     let ty = TensorType::new(tensor.dtype(), map.shape.clone())?;
     if ty.elements() == tensor.ty().elements() && *map == Strided::dense(&map.shape) {
         return tensor.reshaped(&map.shape);

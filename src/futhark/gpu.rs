@@ -128,9 +128,7 @@ impl Writer<'_> {
                 self.yields(body, |_, bound| scalar::stored(&stored_value(bound, store.update), dtype));
                 self.out.close(1, "");
             }
-            Stmt::Fold(fold) => {
-                self.reduce(&format!("{head} {}(", if dtype == DType::F16 { "f16.f32 " } else { "" }), fold)
-            }
+            Stmt::Fold(fold) => self.reduce(&format!("{head} {}(", scalar::narrowing(dtype)), fold),
             Stmt::Extreme(extreme) => self.arg_reduce(&head, extreme),
             _ => {}
         }

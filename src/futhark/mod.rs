@@ -40,6 +40,7 @@ struct Library {
     /// The attribute that spares clearing memory, where the compiler has one.
     scratch: &'static str,
     half: bool,
+    bf16: bool,
     math: BTreeSet<math::Function>,
     /// Each fold of partial results, and their number.
     totals: BTreeSet<(ReduceOp, DType, usize)>,
@@ -89,6 +90,9 @@ pub(crate) fn emit(plan: &Plan, config: &FutharkExtConfig) -> String {
     ));
     head.line("-- `main` takes the values in weights.data, then the inputs.\n");
     head.text += &math::definitions(&library.math);
+    if library.bf16 || plan.buffers().iter().any(|buffer| buffer.dtype == DType::BF16) {
+        head.line(scalar::BF16);
+    }
     if library.half {
         head.line(scalar::ROUND_TO_HALF);
     }

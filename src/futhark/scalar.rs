@@ -1,6 +1,6 @@
 //! Scalar operations, with the reference engine's meaning where Futhark's own differs.
 //!
-//! An `f16` is computed as an `f32` and rounded after each operation, because Futhark's CPU back
+//! An `f16` or a `bf16` is computed as an `f32` and rounded after each operation, because Futhark's CPU back
 //! ends would keep the extra precision.
 
 use super::Library;
@@ -16,9 +16,18 @@ def eggja_half (x: f32) : f32 =
   in if f32.isnan x then x else f32.from_bits (f32.to_bits rounded | (f32.to_bits x & 0x80000000))
 ";
 
+/// Futhark has no `bf16`, so its arrays hold the bits.
+pub(super) const BF16: &str = "\
+type bf16 = u16
+def from_bf16 (x: bf16) : f32 = f32.from_bits (u32.u16 x << 16)
+def to_bf16 (x: f32) : bf16 =
+  let bits = f32.to_bits x
+  in if f32.isnan x then 0x7fc0 else u16.u32 ((bits + 0x7fff + (bits >> 16 & 1)) >> 16)
+";
+
 /// The type that values of `dtype` are computed in.
 pub(super) fn computed(dtype: DType) -> DType {
-    if dtype == DType::F16 { DType::F32 } else { dtype }
+    if dtype.is_half() { DType::F32 } else { dtype }
 }
 
 /// `value`, in the type that it is computed in.
@@ -43,18 +52,36 @@ pub(super) fn element(value: Scalar) -> String {
 
 /// A computed value as an element of an array of `dtype`.
 pub(super) fn stored(value: &str, dtype: DType) -> String {
-    if dtype == DType::F16 { format!("(f16.f32 {value})") } else { value.into() }
+    if dtype.is_half() { format!("({}{value})", narrowing(dtype)) } else { value.into() }
+}
+
+/// What goes before a computed value to make it an element of an array of `dtype`.
+pub(super) fn narrowing(dtype: DType) -> &'static str {
+    match dtype {
+        DType::F16 => "f16.f32 ",
+        DType::BF16 => "to_bf16 ",
+        _ => "",
+    }
 }
 
 /// An element of an array of `dtype` as a computed value.
 pub(super) fn loaded(element: &str, dtype: DType) -> String {
-    if dtype == DType::F16 { format!("(f32.f16 {element})") } else { element.into() }
+    match dtype {
+        DType::F16 => format!("(f32.f16 {element})"),
+        DType::BF16 => format!("(from_bf16 {element})"),
+        _ => element.into(),
+    }
 }
 
 impl Library {
     fn rounded(&mut self, expression: String, dtype: DType) -> String {
         self.half |= dtype == DType::F16;
-        if dtype == DType::F16 { format!("eggja_half ({expression})") } else { expression }
+        self.bf16 |= dtype == DType::BF16;
+        match dtype {
+            DType::F16 => format!("eggja_half ({expression})"),
+            DType::BF16 => format!("from_bf16 (to_bf16 ({expression}))"),
+            _ => expression,
+        }
     }
 
     /// The name of a vectorizable function, if the target takes those for this type.

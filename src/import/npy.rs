@@ -39,6 +39,8 @@ pub fn write_npy(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
 fn kind(dtype: DType) -> &'static str {
     match dtype {
         DType::Bool => "b",
+        // NumPy has no such type, and saves those of `ml_dtypes` and JAX as plain bytes.
+        DType::BF16 => "V",
         _ if dtype.is_float() => "f",
         _ if dtype.is_signed_int() => "i",
         _ => "u",

@@ -216,14 +216,15 @@ impl Builder {
         self.fold(Op::Contract(Contraction::new(&letters(left), &letters(right), &letters(result))?), &[a, b])
     }
 
-    /// Adds a fold. One of `f16` accumulates in `f32`, where a sum neither overflows nor stalls.
+    /// Adds a fold. One of 16-bit floats accumulates in `f32`, where a sum neither overflows nor stalls.
     pub(crate) fn fold(&mut self, op: Op, args: &[Value]) -> Result<Value> {
-        if self.infer(&op, args)?.dtype != DType::F16 {
+        let dtype = self.infer(&op, args)?.dtype;
+        if !dtype.is_half() {
             return self.apply(op, args);
         }
         let wide = args.iter().map(|&arg| self.cast(arg, DType::F32)).collect::<Result<Vec<_>>>()?;
         let folded = self.apply(op, &wide)?;
-        self.cast(folded, DType::F16)
+        self.cast(folded, dtype)
     }
 
     fn infer(&self, op: &Op, args: &[Value]) -> Result<TensorType> {

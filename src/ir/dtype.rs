@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use half::f16;
+use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
 super::named_enum! {
@@ -20,6 +20,8 @@ super::named_enum! {
         F16 = "f16",
         F32 = "f32",
         F64 = "f64",
+        /// The upper half of an `f32`.
+        BF16 = "bf16",
     }
 }
 
@@ -28,7 +30,7 @@ impl DType {
     pub fn size(self) -> usize {
         match self {
             Self::Bool | Self::I8 | Self::U8 => 1,
-            Self::I16 | Self::U16 | Self::F16 => 2,
+            Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
         }
@@ -36,7 +38,27 @@ impl DType {
 
     /// Whether this is a floating-point type.
     pub fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+    }
+
+    /// Whether this is a float of 16 bits. Those are computed as `f32`, and rounded after each operation.
+    pub(crate) fn is_half(self) -> bool {
+        matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// `f64` for itself, and `f32` for any other type.
+    pub(crate) fn at_least_f32(self) -> Self {
+        if self == Self::F64 { self } else { Self::F32 }
+    }
+
+    /// The binary digits of a float type's significand.
+    pub(crate) fn digits(self) -> u32 {
+        match self {
+            Self::BF16 => bf16::MANTISSA_DIGITS,
+            Self::F16 => f16::MANTISSA_DIGITS,
+            Self::F32 => f32::MANTISSA_DIGITS,
+            _ => f64::MANTISSA_DIGITS,
+        }
     }
 
     /// Whether this is an integer type of either sign.
@@ -82,6 +104,7 @@ impl Scalar {
         let bits = match dtype {
             DType::Bool => u64::from(value != 0.0),
             DType::F16 => f16::from_f32(value as f32).to_bits().into(),
+            DType::BF16 => bf16::from_f32(value as f32).to_bits().into(),
             DType::F32 => (value as f32).to_bits().into(),
             DType::F64 => value.to_bits(),
             _ => {
@@ -96,7 +119,7 @@ impl Scalar {
     pub fn from_int(dtype: DType, value: i128) -> Self {
         match dtype {
             DType::Bool => Self::from_bits(dtype, u64::from(value != 0)),
-            DType::F16 | DType::F32 => Self::from_f64(dtype, (value as f32).into()),
+            DType::F16 | DType::BF16 | DType::F32 => Self::from_f64(dtype, (value as f32).into()),
             DType::F64 => Self::from_f64(dtype, value as f64),
             _ => Self::from_bits(dtype, value as u64),
         }
@@ -116,6 +139,7 @@ impl Scalar {
     pub fn to_f64(self) -> f64 {
         match self.dtype {
             DType::F16 => f16::from_bits(self.bits as u16).to_f64(),
+            DType::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
             DType::F32 => f32::from_bits(self.bits as u32).into(),
             DType::F64 => f64::from_bits(self.bits),
             _ => self.to_int() as f64,
@@ -156,7 +180,7 @@ impl fmt::Display for Scalar {
         match self.dtype {
             DType::Bool => write!(f, "{}", self.bits != 0),
             _ if self.to_f64().is_nan() => f.write_str("nan"),
-            DType::F16 | DType::F32 => write!(f, "{:?}", self.to_f64() as f32),
+            DType::F16 | DType::BF16 | DType::F32 => write!(f, "{:?}", self.to_f64() as f32),
             DType::F64 => write!(f, "{:?}", self.to_f64()),
             _ => write!(f, "{}", self.to_int()),
         }

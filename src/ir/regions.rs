@@ -3,9 +3,11 @@
 //! Values cross between regions in slots. Every output of a region is a slot with memory of its own,
 //! so a loop owns what it carries, and a body owns what it yields.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
-use super::{Control, NodeKind, Op, Program, TensorType, Value};
+use super::{Control, NodeKind, Op, Program, TensorType, Value, Values};
 
 /// A tensor that is stored between regions. The program's inputs are the first slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -31,6 +33,8 @@ pub(crate) struct Region {
     pub outputs: Vec<(usize, Slot)>,
     /// How often the region is taken to run, for costing.
     pub trips: u64,
+    /// What is known of the values of each of the program's weights.
+    pub weights: Arc<[Values]>,
 }
 
 /// The trip count at which a loop is costed when its own is not known.
@@ -84,6 +88,10 @@ impl Function {
         cutter.function.steps = cutter.body(0, &results, &outputs, 1);
         cutter.function.outputs = outputs;
         cutter.function.regions.iter_mut().for_each(Region::prune);
+        let weights: Arc<[Values]> = program.weights.iter().map(Values::of_tensor).collect();
+        for region in &mut cutter.function.regions {
+            region.weights = weights.clone();
+        }
         cutter.function
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
-use super::named_enum;
+use super::{DType, Encoding, Storage, TensorType, named_enum};
 
 /// The device that holds a global buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -74,26 +74,56 @@ pub(crate) struct Layout {
     /// An axis cut into panels of this width. Its place in `order` counts panels, the position in
     /// a panel is a new innermost axis, and the last panel is filled up with zeros.
     pub panels: Option<(usize, usize)>,
+    /// Only a weight has other than the default. Its group counts as a second cut, inside that of the panels.
+    pub encoding: Encoding,
 }
 
 impl Layout {
-    /// The shape in memory of a value of `shape`.
-    pub fn stored_shape(&self, shape: &[usize]) -> Vec<usize> {
-        let extent = |&axis: &usize| match self.panels {
-            Some((cut, width)) if cut == axis => shape[axis].div_ceil(width),
-            _ => shape[axis],
-        };
-        self.order.iter().map(extent).chain(self.panels.map(|(_, width)| width)).collect()
+    /// The layout of elements that are held one by one, as their own type.
+    pub fn new(order: Vec<usize>, panels: Option<(usize, usize)>) -> Self {
+        Self { order, panels, encoding: Encoding::default() }
     }
 
-    /// Where the value's element `at` is in memory.
+    /// Each axis that is cut, and the size of its parts, outermost first.
+    pub fn cuts(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.panels.into_iter().chain(self.encoding.group.map(|group| (group.axis, group.size)))
+    }
+
+    /// Whether each group is one word, and so no axis in memory.
+    pub fn has_nibbles(&self) -> bool {
+        matches!(self.encoding.storage, Some(Storage::Nibbles { .. }))
+    }
+
+    /// The type in memory of a value of type `ty`.
+    pub fn stored_type(&self, ty: &TensorType) -> TensorType {
+        let dtype = match self.encoding.storage {
+            Some(Storage::As(dtype)) => dtype,
+            Some(Storage::Nibbles { .. }) => DType::I32,
+            None => ty.dtype,
+        };
+        TensorType { dtype, shape: self.stored_shape(&ty.shape) }
+    }
+
+    /// The shape in memory of a value of `shape`.
+    pub fn stored_shape(&self, shape: &[usize]) -> Vec<usize> {
+        let mut stored: Vec<usize> = self.order.iter().map(|&axis| shape[axis]).collect();
+        for (axis, size) in self.cuts() {
+            stored[self.place(axis)] = shape[axis].div_ceil(size);
+            stored.push(size);
+        }
+        stored.truncate(stored.len() - usize::from(self.has_nibbles()));
+        stored
+    }
+
+    /// Where the value's element `at` is in memory; for a nibble, where its word is.
     pub fn stored_at(&self, at: &[Index]) -> Vec<Index> {
         let mut stored: Vec<Index> = self.order.iter().map(|&axis| at[axis].clone()).collect();
-        if let Some((cut, width)) = self.panels {
-            let (panel, lane) = at[cut].div_mod(width as i64);
-            stored[self.place(cut)] = panel;
-            stored.push(lane);
+        for (axis, size) in self.cuts() {
+            let (part, within) = at[axis].div_mod(size as i64);
+            stored[self.place(axis)] = part;
+            stored.push(within);
         }
+        stored.truncate(stored.len() - usize::from(self.has_nibbles()));
         stored
     }
 

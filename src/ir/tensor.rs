@@ -168,6 +168,11 @@ impl Tensor {
         Self::shared(TensorType::new(self.ty.dtype, shape)?, self.data.clone())
     }
 
+    /// The same bits as elements of another type of their size.
+    pub(crate) fn retyped(&self, dtype: DType) -> Result<Self> {
+        Self::shared(TensorType::new(dtype, self.shape())?, self.data.clone())
+    }
+
     /// Room for the data of a tensor of this type, or an error where the machine has none.
     pub(crate) fn allocate(ty: &TensorType) -> Result<Vec<u8>> {
         check_shape(&ty.shape)?;

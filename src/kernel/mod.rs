@@ -20,6 +20,7 @@ mod tile;
 pub(crate) use cone::{Cone, ConeNode, ConeOp};
 pub(crate) use profile::Profile;
 pub(crate) use schedule::{Drafts, Schedule};
+pub(crate) use target::DotProduct;
 pub use target::{Backend, Emitter, Target};
 pub(crate) use tile::footprint;
 

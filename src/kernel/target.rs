@@ -38,6 +38,19 @@ impl Backend {
     }
 }
 
+/// The widest exact dot product of integers that a processor has an instruction for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum DotProduct {
+    /// Two `i16`s by two, as every x86 and Arm processor has it.
+    #[default]
+    Pairs,
+    /// Four `u8`s by four `i8`s: VNNI.
+    UnsignedBytes,
+    /// Four `i8`s by four: Arm's `sdot`.
+    SignedBytes,
+}
+
 /// What tiles, code forms and costs are chosen for. A plan is right on any machine, and fastest on this one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -56,6 +69,8 @@ pub struct Target {
     /// How results may differ from the source's. Unless it is `exact`, a product may be fused into a sum.
     #[serde(default = "strictest_tier")]
     pub float_tier: FloatTier,
+    #[serde(default)]
+    pub(crate) dot_product: DotProduct,
 }
 
 fn strictest_tier() -> FloatTier {
@@ -78,6 +93,7 @@ impl Target {
             threads,
             emitter: Emitter::Futhark,
             float_tier: FloatTier::default(),
+            dot_product: DotProduct::default(),
         }
     }
 
@@ -86,7 +102,8 @@ impl Target {
         static CACHES: LazyLock<Option<[usize; 3]>> = LazyLock::new(host_cache_bytes);
         let typical = Self::default();
         let cache_bytes = CACHES.unwrap_or(typical.cache_bytes);
-        Self { emitter: Emitter::Native, vector_bytes: host_vector_bytes(), cache_bytes, ..typical }
+        let (vector_bytes, dot_product) = (host_vector_bytes(), host_dot_product());
+        Self { emitter: Emitter::Native, vector_bytes, cache_bytes, dot_product, ..typical }
     }
 }
 
@@ -109,6 +126,18 @@ impl Default for Target {
     fn default() -> Self {
         Self::new(Backend::Multicore)
     }
+}
+
+fn host_dot_product() -> DotProduct {
+    #[cfg(target_arch = "x86_64")]
+    if std::arch::is_x86_feature_detected!("avx512vnni") || std::arch::is_x86_feature_detected!("avxvnni") {
+        return DotProduct::UnsignedBytes;
+    }
+    #[cfg(target_arch = "aarch64")]
+    if std::arch::is_aarch64_feature_detected!("dotprod") {
+        return DotProduct::SignedBytes;
+    }
+    DotProduct::Pairs
 }
 
 fn host_vector_bytes() -> usize {

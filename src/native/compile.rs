@@ -8,6 +8,7 @@ use std::{fs, thread};
 
 use super::code::Function;
 use crate::error::bail;
+use crate::kernel::DotProduct;
 use crate::run::cache::{self, Entry};
 use crate::run::compiler::CCompiler;
 use crate::{Error, ErrorKind, Result};
@@ -44,6 +45,17 @@ impl Compiler {
             32
         } else {
             16
+        }
+    }
+
+    /// The dot product that it has an instruction for.
+    pub fn dot_product(&self) -> DotProduct {
+        if self.cc.defines("__AVX512VNNI__") || self.cc.defines("__AVXVNNI__") {
+            DotProduct::UnsignedBytes
+        } else if self.cc.defines("__ARM_FEATURE_DOTPROD") {
+            DotProduct::SignedBytes
+        } else {
+            DotProduct::Pairs
         }
     }
 

@@ -52,6 +52,8 @@ impl Saturated {
     }
 
     pub(crate) fn with_explanations(program: &Program, options: &Options, explain: bool) -> Result<Self> {
+        let rounded = options.weights.map(|to| program.round_weights(to)).transpose()?;
+        let program = rounded.as_ref().unwrap_or(program);
         let (function, settings, mut clock) = (Function::new(program), settings(options, explain)?, Clock::default());
         let settings = Settings { survey: saturate::Survey::new(program).into(), ..settings };
         let limits = options.profile()?.search;
@@ -148,6 +150,7 @@ fn settings(options: &Options, explain: bool) -> Result<Settings> {
         budget: options.saturation.clone(),
         device: profile.device,
         panel_bytes: profile.panel_bytes(),
+        dot_bytes: profile.dot_bytes(),
         explain,
         cancel: options.cancel.clone(),
         progress: options.progress.clone().map(|observer| {

@@ -87,6 +87,10 @@ pub(crate) struct Analyzer {
     pub device: DeviceSpec,
     /// The width of a packed panel; `None` where the target takes no layouts.
     pub panel_bytes: Option<usize>,
+    /// The type of the left bytes of the target's dot product, if it has one of bytes.
+    pub dot_bytes: Option<crate::ir::DType>,
+    /// What is known of the values of each weight.
+    pub weights: std::sync::Arc<[crate::ir::Values]>,
     /// Whether the nodes being added are those of the source program.
     pub importing: bool,
     /// The context of the nodes being added.

@@ -136,9 +136,10 @@ impl fmt::Display for Attr {
                 (AddrSpace::Local, true) => "local",
                 (AddrSpace::Local, false) => "pinned local",
             }),
-            Self::Layout(layout) => match layout.panels {
-                Some((axis, width)) => write!(f, "{{order {:?}, axis {axis} in panels of {width}}}", layout.order),
-                None => write!(f, "{{order {:?}}}", layout.order),
+            Self::Layout(layout) => match (layout.panels, layout.encoding.storage) {
+                (_, Some(storage)) => write!(f, "{{stored as {storage}}}"),
+                (Some((axis, width)), _) => write!(f, "{{order {:?}, axis {axis} in panels of {width}}}", layout.order),
+                (None, _) => write!(f, "{{order {:?}}}", layout.order),
             },
             Self::Form(form) => write!(f, "{form}"),
         }

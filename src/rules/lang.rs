@@ -10,7 +10,7 @@ use egg::{Id, Language};
 
 use super::attr::{Attr, Sort};
 use crate::error::{bail, ensure};
-use crate::ir::{AddrSpace, BufferizeOpts, DType, Layout, Op, TensorType, named_enum};
+use crate::ir::{AddrSpace, BufferizeOpts, Layout, Op, TensorType, named_enum};
 use crate::{Error, Result};
 
 named_enum! {
@@ -140,7 +140,7 @@ impl Head {
                 let operands = children.iter().filter_map(|child| child.tensor());
                 let ty = op.infer(&operands.clone().map(|ty| &**ty).collect::<smallvec::SmallVec<[_; 3]>>())?;
                 // The builder widens these, so no later stage has to accumulate in `f16`.
-                ensure!(!(self.is_fold() && ty.dtype == DType::F16), "`{self}` does not take f16");
+                ensure!(!(self.is_fold() && ty.dtype.is_half()), "`{self}` does not take {}", ty.dtype);
                 Ok(Type::Tensor(
                     operands.into_iter().find(|other| ***other == ty).map_or_else(|| ty.into(), Arc::clone),
                 ))

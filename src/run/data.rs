@@ -1,7 +1,8 @@
 //! Futhark's binary value format.
 //!
 //! A value is `b`, the version 2, the rank, the element type in four characters, each extent as a
-//! little-endian `u64`, and the row-major data. White space may lie between values.
+//! little-endian `u64`, and the row-major data. White space may lie between values. Futhark has no
+//! `bf16`, so that goes as the `u16` of its bits.
 
 use std::io::{self, Write};
 
@@ -16,7 +17,7 @@ const VERSION: u8 = 2;
 pub(crate) fn write<'a>(mut out: impl Write, values: impl IntoIterator<Item = &'a Tensor>) -> io::Result<()> {
     for value in values {
         let mut header = vec![b'b', VERSION, value.shape().len() as u8];
-        write!(header, "{:>4}", value.dtype())?;
+        write!(header, "{:>4}", if value.dtype() == DType::BF16 { DType::U16 } else { value.dtype() })?;
         header.extend(value.shape().iter().flat_map(|&extent| (extent as u64).to_le_bytes()));
         out.write_all(&header)?;
         out.write_all(value.bytes())?;
@@ -35,6 +36,14 @@ pub(crate) fn read(data: impl Into<Bytes>) -> Result<Vec<Tensor>> {
         }
         values.push(read_value(&mut rest).map_err(|error| error.at(format_args!("value {}", values.len())))?);
     }
+}
+
+/// `values`, with each `u16` as `bf16` where `is_bf16` says that it stands for one.
+pub(crate) fn with_bf16(values: Vec<Tensor>, is_bf16: impl Fn(usize) -> bool) -> Result<Vec<Tensor>> {
+    let restored = |(number, value): (usize, Tensor)| {
+        if value.dtype() == DType::U16 && is_bf16(number) { value.retyped(DType::BF16) } else { Ok(value) }
+    };
+    values.into_iter().enumerate().map(restored).collect()
 }
 
 fn read_value(rest: &mut Bytes) -> Result<Tensor> {
@@ -79,7 +88,8 @@ mod tests {
             });
             let mut bytes = b"\n ".to_vec();
             write(&mut bytes, &values).unwrap();
-            assert_eq!(read([&bytes[..], b"\n"].concat()).unwrap(), values);
+            let back = read([&bytes[..], b"\n"].concat()).unwrap();
+            assert_eq!(with_bf16(back, |_| dtype == DType::BF16).unwrap(), values);
             bytes.pop();
             assert!(read(bytes).unwrap_err().to_string().starts_with("value 2: it is truncated"));
         }

@@ -20,6 +20,8 @@ pub struct Executable {
     entry: Entry,
     backend: Backend,
     threads: usize,
+    /// For each result of `main`, whether its `u16`s are the bits of `bf16`s.
+    bf16_results: Vec<bool>,
 }
 
 /// What [`Executable::time`] measured.
@@ -33,9 +35,12 @@ pub struct Timed {
 }
 
 impl Executable {
-    pub(super) fn new(entry: Entry, backend: Backend) -> Self {
+    pub(super) fn new(entry: Entry, backend: Backend, source: &str) -> Self {
+        let mut main = source.lines().skip_while(|line| !line.starts_with("entry main"));
+        let results = main.find_map(|line| line.trim_start().strip_prefix(": ")).unwrap_or_default();
+        let bf16_results = results.split(',').map(|ty| ty.contains("bf16")).collect();
         // Left to itself, Futhark starts a thread for every core of the host, whatever the CPU quota.
-        Self { entry, backend, threads: thread::available_parallelism().map_or(1, NonZeroUsize::get) }
+        Self { entry, backend, threads: thread::available_parallelism().map_or(1, NonZeroUsize::get), bf16_results }
     }
 
     /// Runs on this many threads, where the back end has them, instead of on all that are available.
@@ -95,6 +100,7 @@ impl Executable {
             bail!(Runtime, "the compiled program failed ({}): {said}", output.status);
         }
         data::read(output.stdout)
+            .and_then(|results| data::with_bf16(results, |number| self.bf16_results.get(number) == Some(&true)))
             .map_err(|error| Error::new(ErrorKind::Runtime, format!("the compiled program's results: {error}")))
     }
 }

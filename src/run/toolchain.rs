@@ -93,7 +93,7 @@ impl Toolchain {
     pub fn build(&self, source: &str, backend: Backend) -> Result<Executable> {
         let key = cache::digest(&[self.fingerprint().as_bytes(), backend.name().as_bytes(), source.as_bytes()]);
         let entry = cache::get(self.cache.as_deref(), &key, |folder| self.compile(source, backend, folder))?;
-        Ok(Executable::new(entry, backend))
+        Ok(Executable::new(entry, backend, source))
     }
 
     fn compile(&self, source: &str, backend: Backend, folder: &Path) -> Result<()> {

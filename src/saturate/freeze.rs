@@ -84,6 +84,7 @@ impl Freezer<'_> {
                 local: false,
                 constant: facts.constant,
                 is_static: facts.is_static,
+                storage: None,
             });
         }
     }
@@ -116,6 +117,12 @@ impl Freezer<'_> {
     fn arrangement(&mut self, class: Id, node: &Node) {
         let Type::Buffer(_, _, Some(layout)) = &self.graph[class].data.ty else { return };
         for plain in self.buffers.get(&node.operands()[0]).cloned().unwrap_or_default() {
+            // No kernel writes a narrower form, so it is not a buffer but a property of the value.
+            if layout.encoding.storage.is_some() {
+                self.space.classes[self.space.buffers[plain.0].value.0].storage = layout.encoding.storage;
+                self.buffers.entry(class).or_default();
+                continue;
+            }
             self.buffers.entry(class).or_default().push(StoredId(self.space.buffers.len()));
             self.space.buffers.push(Stored { layout: Some((**layout).clone()), ..self.space.buffers[plain.0].clone() });
         }

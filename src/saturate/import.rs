@@ -28,6 +28,7 @@ fn moves_no_data(op: &Op) -> bool {
 /// Adds `region` to `graph`, and rebuilds it.
 pub(super) fn import(graph: &mut Graph, region: &Region, settings: &Settings) -> Result<Vec<Imported>> {
     graph.analysis.importing = true;
+    graph.analysis.weights = region.weights.clone();
     let consumers = consumers(region);
     let mut is_output = vec![false; region.nodes.len()];
     region.outputs.iter().for_each(|&(node, _)| is_output[node] = true);

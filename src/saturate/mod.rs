@@ -66,6 +66,8 @@ pub(crate) struct Settings {
     pub device: DeviceSpec,
     /// The width of a packed panel; `None` for targets that get no layouts.
     pub panel_bytes: Option<usize>,
+    /// The type of the left bytes of the target's dot product, if it has one of bytes.
+    pub dot_bytes: Option<crate::ir::DType>,
     /// Whether to record why classes merge, for [`Proofs`]. It changes no result.
     pub explain: bool,
     /// Once set, saturation soon fails with `ErrorKind::Cancelled`.
@@ -89,7 +91,12 @@ pub(crate) struct Saturation {
 }
 
 pub(crate) fn saturate(region: &Region, settings: &Settings) -> Result<Saturation> {
-    let analyzer = Analyzer { device: settings.device, panel_bytes: settings.panel_bytes, ..Analyzer::default() };
+    let analyzer = Analyzer {
+        device: settings.device,
+        panel_bytes: settings.panel_bytes,
+        dot_bytes: settings.dot_bytes,
+        ..Analyzer::default()
+    };
     let graph = Graph::new(analyzer);
     let mut graph = if settings.explain { graph.with_explanations_enabled() } else { graph };
     let imported = import::import(&mut graph, region, settings)?;

@@ -3,7 +3,7 @@
 //! This is all that selection sees. It holds no egg types, and numbers everything from 0 in an
 //! order that depends only on the input.
 
-use crate::ir::{AliasForm, BufferizeOpts, Layout, Op, Scalar, TensorType};
+use crate::ir::{AliasForm, BufferizeOpts, Layout, Op, Scalar, Storage, TensorType};
 
 /// A tensor class of a [`Space`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -34,6 +34,15 @@ pub(crate) struct Class {
     pub constant: Option<Scalar>,
     /// Whether it can be computed when optimizing: from weights and literals, through no pin.
     pub is_static: bool,
+    /// A narrower form that the rules found to hold all its values, should it be shipped as a weight.
+    pub storage: Option<Storage>,
+}
+
+impl Class {
+    /// Its size as a weight.
+    pub fn stored_bytes(&self) -> usize {
+        self.storage.map_or(self.ty.bytes(), |storage| (self.ty.elements() * storage.bits()).div_ceil(8))
+    }
 }
 
 /// A global `bufferize` in one layout.

@@ -100,10 +100,10 @@ fn a_convolution_gets_packed_filters_and_a_channels_last_result() {
     });
     let space = space(&region, &settings());
     let filters = region.nodes.iter().position(|node| matches!(node.op, Op::Weight(..))).unwrap();
-    let packed = Layout { order: vec![0, 2, 3, 1], panels: Some((0, 16)) };
+    let packed = Layout::new(vec![0, 2, 3, 1], Some((0, 16)));
     assert_eq!(layouts(&space, space.sources[filters].seen), [packed]);
     let result = space.sources.last().unwrap();
-    assert_eq!(layouts(&space, result.seen), [Layout { order: vec![0, 2, 3, 1], panels: None }]);
+    assert_eq!(layouts(&space, result.seen), [Layout::new(vec![0, 2, 3, 1], None)]);
     assert_eq!(space.buffers[result.stored.unwrap().0].aliases, [AliasForm::Overwrite, AliasForm::Borrow]);
     let plain = self::space(&region, &Settings::default());
     assert!(plain.buffers.iter().all(|stored| stored.layout.is_none()));

@@ -88,6 +88,7 @@ pub fn write_c_library(
     let mut options = options.clone();
     options.emitter = Emitter::Native;
     options.vector_bytes = options.vector_bytes.or(Some(compiler.vector_bytes()));
+    options.dot_product = Some(compiler.dot_product());
     if processor.is_none() {
         options.threads = options.threads.or(Some(available_threads()));
     }

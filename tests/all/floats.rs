@@ -35,7 +35,7 @@ fn native(program: &Program, inputs: &[Tensor], tier: FloatTier, cc: &str) -> Ve
 fn the_exact_tier_gives_the_bits_of_the_reference_engine() {
     let mut source = String::new();
     let mut inputs = Vec::new();
-    for dtype in [DType::F16, DType::F32, DType::F64] {
+    for dtype in [DType::F16, DType::BF16, DType::F32, DType::F64] {
         source += &"(input a@ @ [65541]) (input b@ @ [65541])
             (output difference@ (sub (mul a@ a@) (mul b@ b@)))
             (output sum@ (add (add (mul a@ b@) (mul b@ b@)) (mul a@ a@)))

@@ -8,6 +8,7 @@ mod explain;
 mod floats;
 mod forms;
 mod futhark;
+mod narrow;
 mod native;
 mod onnx;
 mod optimizer;

@@ -237,7 +237,7 @@ impl<'a> Proposer<'a> {
             Sort::Options => Attr::Options(self.options()),
             Sort::Layout => {
                 let panels = (rank > 0 && self.tape.one_in(2)).then(|| (self.tape.below(rank), 2));
-                Attr::Layout(Layout { order: self.order(rank), panels }.into())
+                Attr::Layout(Layout::new(self.order(rank), panels).into())
             }
             _ => {
                 let gives = |word: &Attr| match word {

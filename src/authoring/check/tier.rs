@@ -17,11 +17,7 @@ pub(super) struct Format {
 impl Format {
     /// The format of a float type.
     pub fn of(dtype: DType) -> Self {
-        let significand = match dtype {
-            DType::F16 => half::f16::MANTISSA_DIGITS,
-            DType::F32 => f32::MANTISSA_DIGITS,
-            _ => f64::MANTISSA_DIGITS,
-        };
+        let significand = dtype.digits();
         Self { exponent: if dtype.is_float() { 8 * dtype.size() as u32 - significand } else { 11 }, significand }
     }
 

@@ -107,7 +107,9 @@ impl Failures {
 pub(super) fn advice(domain: &str, operator: &str) -> &'static str {
     let has = |words: &[&str]| words.iter().any(|word| operator.contains(word));
     match domain {
-        _ if has(&["Quant", "quant", "QLinear", "Integer", "NBits"]) => "use the model from before it was quantized",
+        _ if has(&["Quant", "quant", "QLinear", "QOrdered", "Integer", "NBits"]) => {
+            "use the model from before it was quantized"
+        }
         "ai.onnx.ml" => "classical models are not supported; convert this one to tensor operators",
         _ if operator == "NonMaxSuppression" => {
             "its result's shape depends on data; export the model without this step"

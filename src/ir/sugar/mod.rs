@@ -89,7 +89,7 @@ impl Builder {
     pub fn mean(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
         let dtype = self.ty(x)?.dtype;
         let wide = match dtype {
-            DType::F16 => DType::F32,
+            DType::F16 | DType::BF16 => DType::F32,
             DType::I8 | DType::I16 | DType::I32 | DType::U8 | DType::U16 | DType::U32 => DType::I64,
             _ => dtype,
         };
@@ -203,9 +203,9 @@ impl Builder {
         other.map_or(Ok(x), |other| self.binary(op, x, other))
     }
 
-    /// `x`, as `f32` if it is `f16`.
+    /// `x`, as `f32` if it is a float of 16 bits.
     pub(crate) fn widen(&mut self, x: Value) -> Result<Value> {
-        if self.ty(x)?.dtype == DType::F16 { self.cast(x, DType::F32) } else { Ok(x) }
+        if self.ty(x)?.dtype.is_half() { self.cast(x, DType::F32) } else { Ok(x) }
     }
 
     /// `compute` of the [widened](Self::widen) `x`, in the element type of `x`.

@@ -11,7 +11,7 @@ pub(crate) use costs::Costs;
 pub(crate) use forms::{Forms, Items, Vectors, Writes};
 pub(crate) use search::SearchLimits;
 
-use super::{Emitter, Target};
+use super::{DotProduct, Emitter, Target};
 use crate::ir::{DType, DeviceSpec};
 use crate::rules::FloatTier;
 
@@ -68,6 +68,15 @@ impl Profile {
     /// The bytes in a row of a panel; none where the emitter lays out memory itself.
     pub fn panel_bytes(&self) -> Option<usize> {
         (self.forms.items == Items::Boxes).then_some(self.forms.tile_vectors * self.target.vector_bytes)
+    }
+
+    /// The type of the left operand of the processor's dot product, if that takes bytes.
+    pub fn dot_bytes(&self) -> Option<DType> {
+        match self.target.dot_product {
+            DotProduct::Pairs => None,
+            DotProduct::UnsignedBytes => Some(DType::U8),
+            DotProduct::SignedBytes => Some(DType::I8),
+        }
     }
 
     /// Whether a product may be added to a sum without being rounded first.

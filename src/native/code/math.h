@@ -123,31 +123,3 @@ INLINE f32_v pow_f32_v(f32_v x, f32_v y) {
   i32_v is_one = (y == 0) | (x == 1) | ((x == -1) & (abs_f32_v(y) == INFINITY));
   return select_f32_v(is_one, F(1), select_f32_v(is_complex, F(NAN), select_f32_v(is_odd, with_sign_of(size, x), size)));
 }
-
-// An `f16` is computed as an `f32`. This rounds to the nearest, ties to even, by adding a number whose last
-// place is the result's.
-INLINE f32_v half_f32_v(f32_v x) {
-  f32_v size = abs_f32_v(x);
-  f32_v shift = greater_f32_v((f32_v)((u32_v)size & 0x7f800000), F(0x1p-14f)) * 0x1p13f;
-  f32_v rounded = select_f32_v(size >= 65520, F(INFINITY), (size + shift) - shift);
-  return select_f32_v(x != x, x, with_sign_of(rounded, x));
-}
-
-// The value of the bits of an `f16`. A subnormal one is read with a leading 1, which is then taken away.
-INLINE f32_v from_half(u16_v stored) {
-  u32_v bits = __builtin_convertvector(stored, u32_v), size = (bits & 0x7fff) << 13;
-  f32_v normal = (f32_v)(size + (112 << 23)), small = (f32_v)(size + (113 << 23)) - 0x1p-14f;
-  f32_v value = select_f32_v((i32_v)size < 1 << 23, small, normal);
-  return with_sign_of(select_f32_v((i32_v)size >= 31 << 23, (f32_v)(size | 0x7f800000), value), (f32_v)(bits << 16));
-}
-
-// The bits of `x`, which is an `f16` already.
-INLINE u16_v to_half(f32_v x) {
-  f32_v size = abs_f32_v(x);
-  u32_v bits = select_u32_v(size < 0x1p-14f, (u32_v)(size + 0x1p-14f) - (113 << 23), (u32_v)size - (112 << 23)) >> 13;
-  bits = select_u32_v(x != x, splat_u32_v(0x7e00), select_u32_v(size == INFINITY, splat_u32_v(0x7c00), bits));
-  return __builtin_convertvector(bits | ((u32_v)x & SIGN) >> 16, u16_v);
-}
-
-#undef F
-#undef SIGN

@@ -46,7 +46,8 @@ pub(crate) struct Call {
 /// What a file of kernels starts with. It picks intrinsics by the preprocessor, so it builds for any processor.
 pub(crate) fn prelude(target: &Target) -> String {
     let lanes = Profile::for_emitter(target, Emitter::Native).lanes(DType::F32);
-    format!("#define LANES {lanes}\n\n{}\n{}\n", include_str!("prelude.h"), include_str!("math.h"))
+    let headers = [include_str!("prelude.h"), include_str!("math.h"), include_str!("narrow.h")];
+    format!("#define LANES {lanes}\n\n{}\n", headers.join("\n"))
 }
 
 pub(crate) fn functions(plan: &Plan) -> Functions {

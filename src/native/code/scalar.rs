@@ -1,7 +1,7 @@
 //! Operations on one element, with the reference engine's meaning and none of C's undefined behaviour.
 //!
-//! Operands are names or literals. A `bool` is 0 or 1. An `f16` is computed as an `f32`, and rounded after each
-//! operation. Integers wrap, so their arithmetic is done in `u64`.
+//! Operands are names or literals. A `bool` is 0 or 1. A 16-bit float is computed as an `f32`, and rounded after
+//! each operation. Integers wrap, so their arithmetic is done in `u64`.
 
 use crate::ir::{BinaryOp, DType, Scalar, UnaryOp};
 
@@ -9,14 +9,14 @@ use crate::ir::{BinaryOp, DType, Scalar, UnaryOp};
 pub(super) fn stored_type(dtype: DType) -> DType {
     match dtype {
         DType::Bool => DType::U8,
-        DType::F16 => DType::U16,
+        DType::F16 | DType::BF16 => DType::U16,
         _ => dtype,
     }
 }
 
 /// The C type that it is computed in.
 pub(super) fn computed_type(dtype: DType) -> DType {
-    if dtype == DType::F16 { DType::F32 } else { stored_type(dtype) }
+    if dtype.is_half() { DType::F32 } else { stored_type(dtype) }
 }
 
 pub(super) fn literal(value: Scalar) -> String {
@@ -37,13 +37,13 @@ fn through_vector(function: &str, arguments: &[&str]) -> String {
 }
 
 fn rounded(expression: String, dtype: DType) -> String {
-    if dtype == DType::F16 { through_vector("half", &[&expression]) } else { expression }
+    if dtype.is_half() { through_vector(&format!("as_{dtype}"), &[&expression]) } else { expression }
 }
 
 /// The value of an `element` of memory.
 pub(super) fn loaded(element: String, dtype: DType) -> String {
     match dtype {
-        DType::F16 => format!("from_half(splat_u16_v({element}))[0]"),
+        DType::F16 | DType::BF16 => format!("from_{dtype}(splat_u16_v({element}))[0]"),
         DType::Bool => format!("{element} != 0"),
         _ => element,
     }
@@ -51,7 +51,7 @@ pub(super) fn loaded(element: String, dtype: DType) -> String {
 
 /// `value` as an element of memory.
 pub(super) fn stored(value: &str, dtype: DType) -> String {
-    if dtype == DType::F16 { format!("to_half(splat_f32_v({value}))[0]") } else { value.into() }
+    if dtype.is_half() { format!("to_{dtype}(splat_f32_v({value}))[0]") } else { value.into() }
 }
 
 /// Whether `math.h` has `op` for vectors of `f32`.

@@ -66,7 +66,8 @@ impl Writer<'_> {
         let is_narrow = |body: &Body| {
             let computes = |value: &Value| matches!(value, Value::Instr(Instr::Unary(..) | Instr::Binary(..)));
             let is_single = |value: &Value| value.operands().iter().any(|&operand| body.dtypes[operand] == DType::F32);
-            body.dtypes.contains(&DType::F16) || body.values.iter().any(|value| computes(value) && is_single(value))
+            body.dtypes.iter().any(|dtype| dtype.is_half())
+                || body.values.iter().any(|value| computes(value) && is_single(value))
         };
         let wide = dtype.size() == 8 && !bodies.any(is_narrow);
         Family { lanes: if wide { self.lanes / 2 } else { self.lanes }, wide }

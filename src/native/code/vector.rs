@@ -68,7 +68,7 @@ impl Family {
     /// The value of a vector of `elements` of memory.
     pub fn loaded(self, elements: String, dtype: DType) -> String {
         match dtype {
-            DType::F16 => format!("from_half({elements})"),
+            DType::F16 | DType::BF16 => format!("from_{dtype}({elements})"),
             DType::Bool => format!("{} != 0", self.convert(&elements, self.element(dtype))),
             _ => elements,
         }
@@ -77,7 +77,7 @@ impl Family {
     /// `value` as a vector of elements of memory.
     pub fn stored(self, value: &str, dtype: DType) -> String {
         match dtype {
-            DType::F16 => format!("to_half({value})"),
+            DType::F16 | DType::BF16 => format!("to_{dtype}({value})"),
             DType::Bool => self.convert(&format!("{value} & 1"), DType::U8),
             _ => value.into(),
         }
@@ -149,5 +149,5 @@ impl Family {
 }
 
 fn rounded(expression: String, dtype: DType) -> String {
-    if dtype == DType::F16 { format!("half_f32_v({expression})") } else { expression }
+    if dtype.is_half() { format!("as_{dtype}_f32_v({expression})") } else { expression }
 }

@@ -7,7 +7,7 @@
 //! | version | change |
 //! |---|---|
 //! | 1 | the first |
-//! | 2 | adds `weights_checksum`, and the target's `emitter` and `float_tier` |
+//! | 2 | adds `weights_checksum`, and the target's `emitter`, `float_tier` and `dot_product` |
 
 mod index;
 mod kernel;
@@ -53,6 +53,8 @@ struct Target {
     emitter: Option<Emitter>,
     /// Version 1 has none, and means `exact`, which allows an emitter the least.
     float_tier: Option<FloatTier>,
+    #[serde(default)]
+    dot_product: crate::kernel::DotProduct,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -143,6 +145,7 @@ impl From<&crate::Target> for Target {
             threads: target.threads,
             emitter: Some(target.emitter),
             float_tier: Some(target.float_tier),
+            dot_product: target.dot_product,
         }
     }
 }
@@ -156,6 +159,7 @@ impl From<Target> for crate::Target {
             threads: target.threads,
             emitter: target.emitter.unwrap_or(Emitter::Futhark),
             float_tier: target.float_tier.unwrap_or(FloatTier::Exact),
+            dot_product: target.dot_product,
         }
     }
 }

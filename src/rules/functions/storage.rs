@@ -52,20 +52,24 @@ fn repetitive(args: &Args<'_>, at: usize) -> Option<bool> {
 fn channels_last(args: &Args<'_>) -> Option<Layout> {
     let (ty, spatial) = (args.ty(0)?, args.facts(0)?.spatial);
     args.graph.analysis.panel_bytes?;
-    if spatial == 0 || !ty.dtype.is_float() || repetitive(args, 0)? {
+    if spatial == 0 || ty.dtype == DType::Bool || repetitive(args, 0)? {
         return None;
     }
     let first = ty.rank().checked_sub(spatial)?;
     let order: Vec<usize> = [0].into_iter().chain(first..ty.rank()).chain(1..first).collect();
     let row_major = order.iter().filter(|&&axis| ty.shape[axis] > 1).is_sorted();
-    (!row_major).then_some(Layout { order, panels: None })
+    (!row_major).then_some(Layout::new(order, None))
 }
 
 /// The operand labelled `own`, cut into panels along its last long free axis, with the summed axes inside.
 fn panels(args: &Args<'_>, spec: &Contraction, own: &[usize], other: &[usize]) -> Option<Layout> {
     let ty = args.ty(1)?;
     let width = args.graph.analysis.panel_bytes? / ty.dtype.size();
-    if !matches!(ty.dtype, DType::F32 | DType::F64) || own.len() != ty.rank() || width == 0 || repetitive(args, 1)? {
+    if !matches!(ty.dtype, DType::F32 | DType::F64 | DType::I32)
+        || own.len() != ty.rank()
+        || width == 0
+        || repetitive(args, 1)?
+    {
         return None;
     }
     let Some(cut) = (0..ty.rank()).rev().find(|&axis| !other.contains(&own[axis]) && 2 * ty.shape[axis] >= width)
@@ -76,7 +80,7 @@ fn panels(args: &Args<'_>, spec: &Contraction, own: &[usize], other: &[usize]) -
         let order = (0..ty.rank()).filter(|&axis| axis != groups).chain([groups]).collect();
         return convolution_positions(spec, other, own)
             .filter(|_| args.facts(1).is_some_and(|facts| facts.is_static))
-            .map(|_| Layout { order, panels: None });
+            .map(|_| Layout::new(order, None));
     };
     let (mut summed, outer): (Vec<usize>, Vec<usize>) = (0..ty.rank()).partition(|&axis| own[axis] >= spec.rank);
     if !summed.is_empty() && convolution_positions(spec, other, own).is_some() {
@@ -84,5 +88,5 @@ fn panels(args: &Args<'_>, spec: &Contraction, own: &[usize], other: &[usize]) -
         summed.rotate_left(1);
     }
     let order = outer.into_iter().filter(|&axis| axis != cut).chain([cut]).chain(summed).collect();
-    Some(Layout { order, panels: Some((cut, width)) })
+    Some(Layout::new(order, Some((cut, width))))
 }

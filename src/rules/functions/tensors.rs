@@ -54,15 +54,9 @@ fn made_by(args: &Args<'_>, test: fn(Head) -> bool) -> Option<bool> {
 /// Whether `to` has every value of `from`.
 pub(crate) fn lossless(from: DType, to: DType) -> bool {
     if from.is_float() {
-        return to.is_float() && to.size() >= from.size();
+        return to == from || (to.is_float() && to.size() > from.size());
     }
-    let exact = |digits: u32| (-(1i128 << digits), 1i128 << digits);
-    let (least, most) = match to {
-        DType::F16 => exact(half::f16::MANTISSA_DIGITS),
-        DType::F32 => exact(f32::MANTISSA_DIGITS),
-        DType::F64 => exact(f64::MANTISSA_DIGITS),
-        _ => to.int_range(),
-    };
+    let (least, most) = if to.is_float() { (-(1i128 << to.digits()), 1i128 << to.digits()) } else { to.int_range() };
     least <= from.int_range().0 && from.int_range().1 <= most
 }
 
@@ -70,7 +64,7 @@ pub(crate) fn lossless(from: DType, to: DType) -> bool {
 fn is_normal(value: Scalar) -> bool {
     match value.dtype() {
         DType::F16 => half::f16::from_bits(value.bits() as u16).is_normal(),
-        DType::F32 => (value.to_f64() as f32).is_normal(),
+        DType::BF16 | DType::F32 => (value.to_f64() as f32).is_normal(),
         DType::F64 => value.to_f64().is_normal(),
         _ => false,
     }

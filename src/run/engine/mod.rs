@@ -14,7 +14,7 @@ mod stage;
 
 use std::path::Path;
 
-use crate::ir::{Input, Tensor};
+use crate::ir::{DType, Input, Tensor};
 use crate::plan::Plan;
 use crate::{Error, Result};
 
@@ -40,7 +40,9 @@ impl PlanEngine {
         let text = std::fs::read_to_string(&plan_path).map_err(|cause| Error::io(&plan_path, &cause))?;
         let plan = Plan::from_json(&text).map_err(|error| error.at(plan_path.display()))?;
         let data = std::fs::read(&weights_path).map_err(|cause| Error::io(&weights_path, &cause))?;
-        let engine = super::data::read(data).and_then(|weights| Self::verified(plan, weights));
+        let is_bf16 = |number: usize| plan.weights().get(number).is_some_and(|ty| ty.dtype == DType::BF16);
+        let weights = super::data::read(data).and_then(|weights| super::data::with_bf16(weights, is_bf16));
+        let engine = weights.and_then(|weights| Self::verified(plan, weights));
         engine.map_err(|error| error.at(weights_path.display()))
     }
 

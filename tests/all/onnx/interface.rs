@@ -195,14 +195,14 @@ fn what_cannot_run_needs_no_support() {
         branches(node("y = If(training)")),
     ];
     let inputs = [value("x", FLOAT, "2"), value("words", STRING, "count"), value("training", BOOL, "")];
-    let model = graph(inputs, nodes, &["y"]).storing(hollow("half", 16, &[1]).field(9, [0; 2])).at_opset(18);
+    let model = graph(inputs, nodes, &["y"]).storing(hollow("half", 14, &[1]).field(9, [0; 2])).at_opset(18);
     let model = model.with_function("r, s = local.F(a)", [node("r = Neg(a)"), node("s = custom.Extra(a)")]);
     let flag = |holds| Tensor::scalar(Scalar::from_int(DType::Bool, holds));
     let program = model.load(&given([("training", flag(0))]));
     assert_eq!(program.run(&[floats(&[1.0, 2.0]), flag(0)]).unwrap(), [floats(&[-1.0, -2.0])]);
     assert!(program.run(&[floats(&[1.0, 2.0]), flag(1)]).is_err());
     let message = load_onnx(model.0, &given([("training", flag(1))])).unwrap_err().to_string();
-    assert!(["custom.Noise", "`seed`", "bfloat16"].iter().all(|word| message.contains(word)), "{message}");
+    assert!(["custom.Noise", "`seed`", "complex"].iter().all(|word| message.contains(word)), "{message}");
     assert!(!message.contains("Extra") && !message.contains("String"), "{message}");
 }
 

@@ -56,18 +56,18 @@ fn files_that_are_no_model() {
 fn everything_unsupported_and_unbound_comes_at_once() {
     let body = || graph([], [node("r = NonMaxSuppression(x, h, u)").named("inner")], &["r"]);
     let nodes = [
-        node("a = QuantizeLinear(x)").named("first"),
-        node("b = QuantizeLinear(a)").named("second"),
+        node("a = QOrderedGelu(x)").named("first"),
+        node("b = QOrderedGelu(a)").named("second"),
         node("c = com.example.Relu(b)").named("custom"),
         node("d = local.F(c)"),
         node("y = If(d)").with_graph("then_branch", body()).with_graph("else_branch", body()),
     ];
-    let inputs = [value("x", FLOAT, "batch tokens -1"), value("h", 16, "1"), untyped("u")];
+    let inputs = [value("x", FLOAT, "batch tokens -1"), value("h", 14, "1"), untyped("u")];
     let model = graph(inputs, nodes, &["y"]).at_opset(18);
     let model = model.with_function("r = local.F(a)", [node("r = ai.onnx.ml.Scaler(a)")]);
-    let counted = "QuantizeLinear (2 nodes, such as node `first`): use the model from before it was quantized";
+    let counted = "QOrderedGelu (2 nodes, such as node `first`): use the model from before it was quantized";
     let operators = [counted, "com.example.Relu", "`custom`", "NonMaxSuppression", "`inner`", "ai.onnx.ml.Scaler"];
-    let inputs = ["--dim batch=N", "--dim tokens=N", "--dim x.2=N", "bfloat16", "input `u`", "--inputs"];
+    let inputs = ["--dim batch=N", "--dim tokens=N", "--dim x.2=N", "complex", "input `u`", "--inputs"];
     refused(model, &[&operators[..], &inputs].concat());
 }
 

@@ -45,7 +45,12 @@ impl Case {
             }
             let values = wanted.to_f64();
             let largest = values.iter().filter(|x| x.is_finite()).fold(1.0, |most, x| x.abs().max(most));
-            let slack = largest * if wanted.dtype() == DType::F16 { 2e-2 } else { 2e-4 };
+            let slack = largest
+                * match wanted.dtype() {
+                    DType::BF16 => 1e-1,
+                    DType::F16 => 2e-2,
+                    _ => 2e-4,
+                };
             let near = |a: f64, b: f64| a == b || (a - b).abs() <= slack || (a.is_nan() && b.is_nan());
             for (at, (a, b)) in got.scalars().zip(wanted.scalars()).enumerate() {
                 if a != b && !(wanted.dtype().is_float() && near(a.to_f64(), b.to_f64())) {

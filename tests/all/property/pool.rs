@@ -120,7 +120,11 @@ impl Pool {
     /// `value` with its type looked up, and with no grain if the type cannot hold every multiple.
     pub fn item(&self, b: &Builder, value: Value, facts: Facts) -> Result<Item> {
         let TensorType { dtype, shape, .. } = b.ty(value)?.clone();
-        let steps = if dtype == DType::F16 { 2048.0 } else { f64::from(1 << 24) };
+        let steps = match dtype {
+            DType::BF16 => 256.0,
+            DType::F16 => 2048.0,
+            _ => f64::from(1 << 24),
+        };
         let grain = facts.grain.filter(|&grain| facts.bound <= grain * steps && grain * steps >= 1.0);
         Ok(Item { value, dtype, shape, facts: if dtype.is_float() { Facts { grain, ..facts } } else { Facts::FRESH } })
     }
@@ -130,7 +134,7 @@ impl Pool {
         if item.elements() > 4 * self.max_elements {
             return Ok(());
         }
-        if item.dtype == DType::F16 && !item.is_exact() {
+        if matches!(item.dtype, DType::F16 | DType::BF16) && !item.is_exact() {
             self.ends.push(item);
             return Ok(());
         }

@@ -240,7 +240,7 @@ fn fold(p: &mut Pool, x: &Item) -> ReduceOp {
 
 /// A fold of `count` elements of `x`: the operator, what to apply it to, and the result's facts.
 fn folding(p: &mut Pool, b: &mut Builder, x: &Item, count: usize) -> Result<(ReduceOp, eggja::Value, Facts)> {
-    if x.dtype.is_float() && x.dtype != DType::F16 && count <= 8 && p.one_in(5) {
+    if matches!(x.dtype, DType::F32 | DType::F64) && count <= 8 && p.one_in(5) {
         return Ok((ReduceOp::Prod, p.scaled(b, x, 1.0)?.value, x.facts.rounded(1.0)));
     }
     Ok(match fold(p, x) {

@@ -186,7 +186,7 @@ impl<T, F: FnMut(Candidate) -> Option<T>> Prover<'_, F> {
                     Err(failed) => return Err(failed),
                 }
             }
-            covered.extend((!saw_dtype && dtype != DType::F16).then_some(dtype));
+            covered.extend((!saw_dtype && !dtype.is_half()).then_some(dtype));
         }
         unproved.map_or(Ok(()), Err)
     }

@@ -157,7 +157,7 @@ impl<'a> Case<'a> {
         let (own, rank) = ((dtype, shape.to_vec()), shape.len());
         self.note_dtypes(op);
         Ok(match *op {
-            Op::Reduce(..) | Op::Scan(..) | Op::Contract(_) if dtype == DType::F16 => return Err(Stop::NoMatch),
+            Op::Reduce(..) | Op::Scan(..) | Op::Contract(_) if dtype.is_half() => return Err(Stop::NoMatch),
             Op::Contract(_) if dtype == DType::Bool => return Err(Stop::NoMatch),
             Op::Cast(to) if to != dtype => return Err(Stop::NoMatch),
             Op::Cast(_) => vec![(self.any_dtype()?, own.1)],

@@ -245,7 +245,7 @@ impl Operation {
         let unit = |tensor: &Rc<Tensor>| TensorType::new(tensor.dtype, vec![1; tensor.shape.len()]);
         let units = operands.iter().map(unit).collect::<Result<Vec<_>, _>>().map_err(|_| Stop::NoMatch)?;
         let dtype = op.infer(&units.iter().collect::<Vec<_>>()).map_err(|_| Stop::NoMatch)?.dtype;
-        need(!op.is_fold() || dtype != DType::F16)?;
+        need(!op.is_fold() || !dtype.is_half())?;
         let (shape, last) = (&first.shape[..], &operands[operands.len() - 1].shape[..]);
         let can_index = |axis: usize| f.implies(f.nonempty(&operands[1].shape), f.nonempty(&shape[axis..=axis]));
         let (shape, fits) = match *op {

@@ -20,6 +20,7 @@ impl Format {
     fn of(dtype: DType) -> Self {
         let (exponent, fraction) = match dtype {
             DType::F16 => (5, 10),
+            DType::BF16 => (8, 7),
             DType::F32 => (8, 23),
             _ => (11, 52),
         };

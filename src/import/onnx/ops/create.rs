@@ -101,7 +101,7 @@ pub fn range(b: &mut Builder, n: &mut Node) -> Result<Value> {
             }
         }
     };
-    let working = if dtype == DType::F16 { stash.max(DType::F32) } else { dtype };
+    let working = if dtype.is_half() { stash.at_least_f32() } else { dtype };
     let (counts, start) = (b.iota(count.try_into().unwrap_or(usize::MAX))?, n.convert(b, start, working)?);
     let (mut values, step) = (b.cast(counts, working)?, step.cast(working));
     if step.to_f64() != 1.0 {

@@ -169,7 +169,7 @@ fn scatter_mean(b: &mut Builder, rows: Value, indices: Value, values: Value) -> 
     let wide = match dtype {
         DType::U64 => dtype,
         _ if dtype.is_int() => DType::I64,
-        _ => dtype.max(DType::F32),
+        _ => dtype.at_least_f32(),
     };
     let one = Scalar::from_int(wide, 1);
     let (own, sent) = (b.full(one, &shape[..1])?, b.full(one, &b.shape(indices)?)?);

@@ -65,8 +65,8 @@ pub fn pow(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let (own, other) = (b.ty(base)?.dtype, b.ty(exponent)?.dtype);
     let common = match (own.is_float(), other.is_float()) {
         _ if own == other => own,
-        (true, true) => own.max(other),
-        (true, false) => own.max(DType::F32),
+        (true, true) => own.at_least_f32().max(other.at_least_f32()),
+        (true, false) => own.at_least_f32(),
         (false, true) => DType::F64,
         (false, false) => DType::I64,
     };

@@ -51,12 +51,8 @@ fn unit(b: &mut Builder, n: &mut Node, dtype: DType, shape: &[usize], stream: us
     }
     let places = b.iota(TensorType::new(dtype, shape)?.elements())?;
     let bits = hashed(b, state, places)?;
-    let digits = match dtype {
-        DType::F16 => half::f16::MANTISSA_DIGITS,
-        DType::F32 => f32::MANTISSA_DIGITS,
-        DType::F64 => f64::MANTISSA_DIGITS,
-        _ => bail!(Invalid, "it takes floats, not {dtype}"),
-    };
+    ensure!(dtype.is_float(), "it takes floats, not {dtype}");
+    let digits = dtype.digits();
     let whole = b.with_number(Shr, bits, (64 - digits).into()).and_then(|whole| b.cast(whole, dtype))?;
     let fraction = b.with_number(Mul, whole, 0.5f64.powi(digits as i32))?;
     b.reshape(fraction, shape)
@@ -82,7 +78,7 @@ pub fn uniform(b: &mut Builder, n: &mut Node) -> Result<Value> {
 pub fn normal(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let (ty, mean, scale) = (drawn_type(b, n)?, n.float("mean", 0.0)?, n.float("scale", 1.0)?);
     ensure!(ty.dtype.is_float(), "it draws floats, not {}", ty.dtype);
-    let working = ty.dtype.max(DType::F32);
+    let working = ty.dtype.at_least_f32();
     let (first, second) = (unit(b, n, working, &ty.shape, 0)?, unit(b, n, working, &ty.shape, 1)?);
     let log = complement(b, first).and_then(|positive| b.unary(UnaryOp::Log, positive))?;
     let radius = b.with_number(Mul, log, -2.0).and_then(|square| b.unary(UnaryOp::Sqrt, square))?;
@@ -125,7 +121,7 @@ pub fn dropout(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
         let kept = b.scalar(if n.opset < 10 { ty.dtype } else { DType::Bool }, 1.0)?;
         return Ok(vec![x, b.broadcast(kept, &ty.shape)?]);
     }
-    let (x, working) = (b.widen(x)?, ty.dtype.max(DType::F32));
+    let (x, working) = (b.widen(x)?, ty.dtype.at_least_f32());
     let ratio = ratio.map_or_else(|| b.scalar(working, 0.5), Ok)?;
     let ratio = b.cast(ratio, working).and_then(|ratio| b.single(ratio, working, "the ratio"))?;
     let kept = unit(b, n, working, &ty.shape, 0).and_then(|drawn| b.ge(drawn, ratio))?;

@@ -210,7 +210,7 @@ pub fn deform_conv(b: &mut Builder, n: &mut Node) -> Result<Value> {
         && channels > 0
         && channels.is_multiple_of(shifts);
     ensure!(fits, "cannot convolve {ty} with filters of {filters:?} in {groups} groups and {shifts} offset groups");
-    let (x, working) = (b.widen(n.input(0)?)?, ty.dtype.max(DType::F32));
+    let (x, working) = (b.widen(n.input(0)?)?, ty.dtype.at_least_f32());
     let places: Vec<usize> = sweeps.iter().map(|sweep| sweep.positions).collect();
     let over = |leading: &[usize]| [leading, &places].concat();
     // Each group of channels that shares its offsets is an image of its own.

@@ -85,7 +85,7 @@ pub(super) fn binary(f: &Formula, op: BinaryOp, dtype: DType, a: Expr, b: Expr) 
 
 /// A cast from or to a float, and neither from nor to `bool`.
 pub(super) fn cast(f: &Formula, from: DType, to: DType, a: Expr) -> Expr {
-    if to == DType::F16 && from != DType::F32 {
+    if to.is_half() && from != DType::F32 {
         // The engine rounds twice here.
         return cast(f, DType::F32, to, cast(f, from, DType::F32, a));
     } else if to.is_float() {

@@ -1,0 +1,1 @@
+//! Narrow types: quantized operators, integer tiles, and weights that are stored narrow.
