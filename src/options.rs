@@ -80,7 +80,8 @@ pub struct Options {
     pub realize: Realize,
     /// The most `peak_bytes` that the plan may have.
     pub memory_limit: Option<usize>,
-    /// The most bytes that one value may take, if it is computed when optimizing and is larger than its weights.
+    /// The most bytes in one value that is computed when optimizing, or in any value on the way to it. Below that,
+    /// cost decides whether it is. The program's own weights are packed whatever their size.
     pub fold_limit: usize,
     /// The cost model; by default the roofline model for the back end.
     pub cost: Option<Arc<dyn CostModel>>,

@@ -120,7 +120,7 @@ pub struct OptimizerArgs {
     /// The most memory that the plan may use beyond inputs and weights, such as 64MiB
     #[arg(long, value_name = "BYTES", value_parser = units::parse_bytes)]
     pub memory_limit: Option<usize>,
-    /// The largest value to compute when optimizing, where it is larger than the weights that it is made of
+    /// The largest value to compute when optimizing; below it, cost decides
     #[arg(long, value_name = "BYTES", default_value_t = Options::default().fold_limit, value_parser = units::parse_bytes)]
     pub fold_limit: usize,
     /// Which values are always stored

@@ -1,0 +1,1 @@
+//! Futhark for GPUs.
