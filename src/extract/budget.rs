@@ -65,6 +65,11 @@ impl Budget {
         self
     }
 
+    /// This budget, with no more than `steps` of work.
+    pub(crate) fn at_most(self, steps: u64) -> Self {
+        Self { work: self.work.min(steps), ..self }
+    }
+
     /// This budget, less time already used.
     pub(super) fn after(&self, used: Duration) -> Self {
         Self { time_limit: self.time_limit.map(|limit| limit.saturating_sub(used)), ..self.clone() }

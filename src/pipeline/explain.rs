@@ -25,13 +25,8 @@ impl Saturated {
             // The candidates have the screen's costs, so what they are compared with must too.
             for pick in found.best.choices.iter_mut().flat_map(|choice| &mut choice.picked) {
                 let (cone, schedule) = (pick.priced.cone.clone(), pick.priced.schedule.clone());
-                pick.reprice(Arc::new(Priced::scheduled(
-                    cone,
-                    schedule,
-                    pick.priced.kernel(&profile)?,
-                    quick,
-                    &profile,
-                )?));
+                let priced = Priced::scheduled(cone, schedule, pick.priced.kernel(&profile)?, quick, &profile)?;
+                pick.reprice(Arc::new(priced), 0.0);
             }
         }
         let eager_options = Options { strategy: Strategy::Eager, memory_limit: None, ..options.clone() };
@@ -55,6 +50,6 @@ impl Saturated {
             memory_limit: options.memory_limit,
             cancel: &options.cancel,
         };
-        evidence.explain(&mut Pricer::new(&profile, quick, None))
+        evidence.explain(&Pricer::new(&profile, quick))
     }
 }

@@ -66,28 +66,20 @@ impl<'a> Menu<'a> {
         profile: &'a Profile,
         model: &'a dyn CostModel,
     ) -> Result<Self> {
-        let mut pricer = Pricer::new(profile, model, None);
+        let pricer = Pricer::new(profile, model);
         let mut search = Search { saturated, options, profile, model, clock: &mut Clock::default() };
-        let budget = options.selection.clone().cancel(options.cancel.clone());
-        let (mut candidates, mut enumerated, mut eager, mut best) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
-        for ((found, fixed), region) in search.enumerate(&mut pricer, false)?.into_iter().zip(&saturated.regions) {
-            let mut starts: Vec<&[usize]> = fixed.iter().map(Vec::as_slice).collect();
-            let allowed = match starts.pop() {
-                Some(own) if options.strategy != Strategy::Saturate => own.to_vec(),
-                _ => (0..found.all.len()).collect(),
-            };
-            best.push(Selection::new(&found, &region.outputs, allowed).solve(&budget, &starts)?);
-            enumerated.push(found.all.len());
-            candidates.push(found);
-            eager.extend(fixed.into_iter().next());
-        }
+        let mut explorers = search.explorers(&pricer)?;
+        let best = search.select(&mut explorers, &pricer, options.strategy)?;
+        let eager = explorers.iter().map(|explorer| explorer.fixed[&Strategy::Eager].clone()).collect();
+        let enumerated = explorers.iter().map(|explorer| explorer.found.all.len()).collect();
+        let candidates = explorers.into_iter().map(|explorer| explorer.found).collect();
         let (schedules, added) = Default::default();
         Ok(Self { saturated, options, model, pricer, candidates, enumerated, eager, best, schedules, added })
     }
 
     pub(super) fn attempt(&mut self, picks: &[Picks]) -> Result<Attempt> {
         Watch(&self.options.cancel).check()?;
-        self.saturated.attempt(&Vec::from_iter(&self.candidates), picks, &mut self.pricer, self.options)
+        self.saturated.attempt(&Vec::from_iter(&self.candidates), picks, &self.pricer, self.options)
     }
 
     fn schedules(&mut self, (region, number): Place, wide: bool) -> Result<Vec<Arc<Priced>>> {

@@ -22,6 +22,7 @@ use search::{Found, Search};
 use crate::ir::Program;
 use crate::ir::regions::Function;
 use crate::kernel::Emitter;
+use crate::kernel::profile::SearchLimits;
 use crate::options::{Options, Phase};
 use crate::report::Report;
 use crate::saturate::{self, RuleStats, Saturation, Settings, StopReason};
@@ -56,7 +57,7 @@ impl Saturated {
         let program = rounded.as_ref().unwrap_or(program);
         let (function, settings, mut clock) = (Function::new(program), settings(options, explain)?, Clock::default());
         let settings = Settings { survey: saturate::Survey::new(program).into(), ..settings };
-        let limits = options.profile()?.search;
+        let limits = SearchLimits { fold_limit: options.fold_limit, ..options.profile()?.search };
         let (mut saturations, mut regions) = (Vec::new(), Vec::new());
         for region in &function.regions {
             let mut saturation = clock.time(options, Phase::Saturate, || saturate::saturate(region, &settings))?;
@@ -68,7 +69,7 @@ impl Saturated {
         Ok(Self { program: program.clone(), function, saturations, regions, clock })
     }
 
-    /// The cheapest plan that fits the memory limit of `options`. Their rules, tier and pins were
+    /// The cheapest plan that fits the memory limit of `options`. Their rules, tier, pins and fold limit were
     /// settled when saturating, and are not looked at again.
     pub fn select(&self, options: &Options) -> Result<Optimized> {
         let mut clock = self.clock.clone();
@@ -100,6 +101,7 @@ impl Saturated {
         let mut report =
             Report::new(options.strategy, model.name(), found.before, found.best.figures, self.stop_reason());
         (report.selection_cost, report.lower_bound) = (found.best.selection_cost, found.lower_bound);
+        report.lower_bound_over = found.bound_scope;
         report.candidates = found.candidates.iter().map(|candidates| candidates.all.len()).sum();
         report.nodes = self.saturations.iter().map(|saturation| saturation.nodes).sum();
         report.rules = self.rule_stats();

@@ -5,19 +5,19 @@
 //! again at rising prices for memory.
 
 use super::{Clock, Saturated};
-use crate::cost::{CostModel, KernelInfo};
+use crate::cost::CostModel;
 use crate::error::bail;
 use crate::extract::Problem;
 use crate::kernel::Profile;
 use crate::options::{Options, Phase};
 use crate::plan::{self, Draft};
-use crate::report::Figures;
+use crate::report::{BoundScope, Figures};
 use crate::saturate::Usage;
-use crate::select::{Assembler, Candidates, Choice, Picks, Pricer, Selection, Strategy, Watch, Weights};
+use crate::select::{
+    Assembler, Candidates, Choice, Context, Explorer, Picks, Pricer, Selection, Strategy, Watch, Weights,
+};
 use crate::{Error, Result};
 
-/// A region of at most this many operations is always offered kernels that repeat dear work.
-const SMALL_REGION: usize = 24;
 /// The prices tried for memory: what storing as many bytes as the unlimited plan's peak costs, as a
 /// share of that plan's cost.
 const MEMORY_PRICES: [f64; 9] = [0.01, 0.04, 0.15, 0.5, 2.0, 8.0, 64.0, 1e3, 1e6];
@@ -37,6 +37,7 @@ pub(super) struct Found {
     /// The eager plan's figures.
     pub before: Figures,
     pub lower_bound: f64,
+    pub bound_scope: BoundScope,
     /// The candidates of each region, under the model alone.
     pub candidates: Vec<Candidates>,
 }
@@ -47,24 +48,6 @@ pub(super) struct Search<'a> {
     pub profile: &'a Profile,
     pub model: &'a dyn CostModel,
     pub clock: &'a mut Clock,
-}
-
-/// A model that also charges for each byte that a kernel sets aside.
-struct WithRent<'a> {
-    model: &'a dyn CostModel,
-    per_byte: f64,
-}
-
-impl CostModel for WithRent<'_> {
-    fn name(&self) -> &str {
-        self.model.name()
-    }
-
-    fn cost(&self, kernel: &KernelInfo<'_>) -> f64 {
-        let features = kernel.features();
-        let workers = features.items.min(kernel.target().threads as f64);
-        self.model.cost(kernel) + self.per_byte * (features.bytes_written + features.local_bytes * workers)
-    }
 }
 
 impl Saturated {
@@ -82,91 +65,117 @@ impl Saturated {
 
 impl Search<'_> {
     pub fn run(mut self) -> Result<Found> {
-        let (strategy, limit) = (self.options.strategy, self.options.memory_limit.unwrap_or(usize::MAX));
-        let (mut attempts, candidates, lower_bound) = self.attempts(0.0)?;
+        let (saturated, options) = (self.saturated, self.options);
+        let mut pricer = Pricer::new(self.profile, self.model);
+        let mut explorers = self.explorers(&pricer)?;
+        let (mut attempts, mut lower_bound) = (Vec::new(), 0.0);
+        for strategy in self.strategies() {
+            let picks = self.select(&mut explorers, &pricer, strategy)?;
+            let trips = saturated.function.regions.iter().map(|region| region.trips as f64);
+            lower_bound = picks.iter().zip(trips).map(|(picks, trips)| picks.lower_bound * trips).sum();
+            attempts.push(self.plan(&explorers, &picks, &pricer)?);
+        }
         let before = attempts[0].figures;
-        if strategy != Strategy::Saturate {
-            attempts.drain(..attempts.len() - 1);
-        }
-        let cheapest = |attempts: &[Attempt], limit: usize| {
-            let fitting = (0..attempts.len()).rev().filter(|&number| attempts[number].figures.peak_bytes <= limit);
-            fitting.min_by(|&a, &b| attempts[a].figures.cost.total_cmp(&attempts[b].figures.cost))
-        };
-        let free = cheapest(&attempts, usize::MAX).map_or(before, |number| attempts[number].figures);
-        for price in MEMORY_PRICES.into_iter().filter(|_| free.peak_bytes > limit) {
-            let last = self.attempts(price * free.cost.max(1.0) / free.peak_bytes as f64)?.0.pop();
-            let fits = last.as_ref().is_some_and(|attempt| attempt.figures.peak_bytes <= limit);
-            attempts.extend(last);
-            if fits {
-                break;
+        let bound_scope = match options.strategy {
+            Strategy::Saturate if explorers.iter().all(|explorer| explorer.is_exhaustive) => BoundScope::EveryKernel,
+            Strategy::Saturate => BoundScope::Candidates,
+            _ => {
+                attempts.drain(..attempts.len() - 1);
+                BoundScope::Strategy
             }
-        }
+        };
+        let limit = options.memory_limit.unwrap_or(usize::MAX);
+        let free = cheapest(&attempts, usize::MAX).map_or(before, |number| attempts[number].figures);
+        let candidates = if free.peak_bytes <= limit {
+            explorers.into_iter().map(|explorer| explorer.found).collect()
+        } else {
+            let candidates = explorers.iter().map(|explorer| explorer.found.clone()).collect();
+            for price in MEMORY_PRICES {
+                pricer.rent = price * free.cost.max(1.0) / free.peak_bytes as f64;
+                attempts.push(self.under_rent(&mut explorers, &pricer)?);
+                if attempts[attempts.len() - 1].figures.peak_bytes <= limit {
+                    break;
+                }
+            }
+            candidates
+        };
         let Some(best) = cheapest(&attempts, limit) else {
             let least = attempts.iter().map(|attempt| attempt.figures.peak_bytes).min().unwrap_or(0);
             bail!(Limit, "no plan fits the memory limit of {limit} bytes; the least peak found is {least} bytes");
         };
         let best = attempts.swap_remove(best);
-        Ok(Found { lower_bound: lower_bound.min(best.selection_cost), best, before, candidates })
+        Ok(Found { lower_bound: lower_bound.min(best.selection_cost), bound_scope, best, before, candidates })
     }
 
-    /// The strategies up to the one asked for, in the order of their declaration.
+    /// The strategy that was asked for, after the fixed ones that it is compared with.
     fn strategies(&self) -> Vec<Strategy> {
-        Strategy::ALL.iter().copied().filter(|&strategy| strategy <= self.options.strategy).collect()
-    }
-
-    /// The candidates of each region, and for each strategy the ones that it uses if it is fixed.
-    pub fn enumerate(&mut self, pricer: &mut Pricer<'_>, thorough: bool) -> Result<Vec<(Candidates, Vec<Vec<usize>>)>> {
-        let (saturated, strategies, watch) = (self.saturated, self.strategies(), Watch(&self.options.cancel));
-        self.clock.time(self.options, Phase::Candidates, || {
-            let regions = saturated.regions.iter().zip(&saturated.function.regions).map(|(region, source)| {
-                let (mut found, thorough) = (Candidates::default(), thorough || source.nodes.len() <= SMALL_REGION);
-                let fixed =
-                    strategies.iter().map(|&strategy| region.enumerate(strategy, thorough, pricer, &mut found, &watch));
-                let fixed = fixed.collect::<Result<_>>()?;
-                Ok((found, fixed))
-            });
-            regions.collect()
-        })
-    }
-
-    /// A plan for each strategy, with memory at this price; the candidates; and the last one's bound.
-    fn attempts(&mut self, per_byte: f64) -> Result<(Vec<Attempt>, Vec<Candidates>, f64)> {
-        let (saturated, options) = (self.saturated, self.options);
-        let rented = WithRent { model: self.model, per_byte };
-        let mut pricer = Pricer::new(self.profile, self.model, (per_byte > 0.0).then_some(&rented as _));
-        let enumerated = self.enumerate(&mut pricer, per_byte > 0.0)?;
-        let budget = options.selection.clone().cancel(options.cancel.clone());
-        let (mut attempts, mut lower_bound) = (Vec::new(), 0.0);
-        for (number, strategy) in self.strategies().into_iter().enumerate() {
-            let solve = |((candidates, fixed), region): (&(Candidates, Vec<Vec<usize>>), &crate::select::Prepared)| {
-                match strategy {
-                    Strategy::Saturate => Selection::new(candidates, &region.outputs, 0..candidates.all.len())
-                        .solve(&budget, &[&fixed[0], &fixed[1]]),
-                    _ => Selection::new(candidates, &region.outputs, fixed[number].iter().copied()).solve(&budget, &[]),
-                }
-            };
-            let picks: Vec<Picks> = self.clock.time(options, Phase::Select, || {
-                enumerated.iter().zip(&saturated.regions).map(solve).collect::<Result<_>>()
-            })?;
-            Watch(&options.cancel).check()?;
-            let trips = saturated.function.regions.iter().map(|region| region.trips as f64);
-            lower_bound = picks.iter().zip(trips).map(|(picks, trips)| picks.lower_bound * trips).sum();
-            let candidates: Vec<&Candidates> = enumerated.iter().map(|(candidates, _)| candidates).collect();
-            attempts.push(
-                self.clock
-                    .time(options, Phase::Plan, || saturated.attempt(&candidates, &picks, &mut pricer, options))?,
-            );
+        match self.options.strategy {
+            Strategy::Eager => vec![Strategy::Eager],
+            Strategy::Heuristic => vec![Strategy::Eager, Strategy::Heuristic],
+            Strategy::Saturate => vec![Strategy::Eager, Strategy::Heuristic, Strategy::Saturate],
         }
-        Ok((attempts, enumerated.into_iter().map(|(candidates, _)| candidates).collect(), lower_bound))
+    }
+
+    /// Runs `job` on each region's explorer, as part of `phase`.
+    fn each<T>(
+        &mut self,
+        phase: Phase,
+        explorers: &mut [Explorer],
+        pricer: &Pricer<'_>,
+        job: impl Fn(&mut Explorer, Context<'_>) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let (saturated, watch) = (self.saturated, &Watch(&self.options.cancel));
+        let inputs = saturated.program.inputs();
+        let regions = explorers.iter_mut().zip(&saturated.regions).zip(&saturated.function.regions);
+        let results = regions.map(|((explorer, region), source)| {
+            let read_only = source.inputs.iter().map(|slot| inputs.get(slot.0).is_some_and(|input| !input.donated));
+            let result = job(explorer, Context { region, pricer, read_only: &Vec::from_iter(read_only), watch });
+            watch.check().and(result)
+        });
+        self.clock.time(self.options, phase, || results.collect())
+    }
+
+    /// An explorer for each region, with the kernels that the strategies start from.
+    pub fn explorers(&mut self, pricer: &Pricer<'_>) -> Result<Vec<Explorer>> {
+        let mut explorers: Vec<Explorer> = self.saturated.regions.iter().map(|_| Explorer::default()).collect();
+        let strategies = self.strategies();
+        self.each(Phase::Candidates, &mut explorers, pricer, |explorer, context| {
+            strategies.iter().try_for_each(|&strategy| explorer.offer(context, strategy))
+        })?;
+        Ok(explorers)
+    }
+
+    /// The picks of `strategy` in each region.
+    pub fn select(
+        &mut self,
+        explorers: &mut [Explorer],
+        pricer: &Pricer<'_>,
+        strategy: Strategy,
+    ) -> Result<Vec<Picks>> {
+        let budget = self.options.selection.clone().cancel(self.options.cancel.clone());
+        self.each(Phase::Select, explorers, pricer, |explorer, context| explorer.select(context, strategy, &budget))
+    }
+
+    fn plan(&mut self, explorers: &[Explorer], picks: &[Picks], pricer: &Pricer<'_>) -> Result<Attempt> {
+        let candidates: Vec<&Candidates> = explorers.iter().map(|explorer| &explorer.found).collect();
+        self.clock.time(self.options, Phase::Plan, || self.saturated.attempt(&candidates, picks, pricer, self.options))
+    }
+
+    /// The plan of the strategy that was asked for, at the pricer's rent.
+    fn under_rent(&mut self, explorers: &mut [Explorer], pricer: &Pricer<'_>) -> Result<Attempt> {
+        self.each(Phase::Candidates, explorers, pricer, Explorer::charge_rent)?;
+        let picks = self.select(explorers, pricer, self.options.strategy)?;
+        self.plan(explorers, &picks, pricer)
     }
 
     /// The selection problems of all regions as one, with each cost times its region's trips.
     pub fn export(mut self) -> Result<String> {
-        let saturated = self.saturated;
-        let enumerated = self.enumerate(&mut Pricer::new(self.profile, self.model, None), false)?;
+        let (saturated, pricer) = (self.saturated, Pricer::new(self.profile, self.model));
+        let mut explorers = self.explorers(&pricer)?;
+        self.select(&mut explorers, &pricer, self.options.strategy)?;
         let (mut problem, mut labels) = (Problem::new(), Vec::new());
-        for (((candidates, _), region), source) in
-            enumerated.iter().zip(&saturated.regions).zip(&saturated.function.regions)
+        for ((Explorer { found: candidates, .. }, region), source) in
+            explorers.iter().zip(&saturated.regions).zip(&saturated.function.regions)
         {
             let mut selection =
                 Selection::within(problem, candidates, &region.outputs, 0..candidates.all.len(), source.trips as f64);
@@ -182,13 +191,19 @@ impl Search<'_> {
     }
 }
 
+/// The cheapest of `attempts` that fits `limit`; of equals, the last.
+fn cheapest(attempts: &[Attempt], limit: usize) -> Option<usize> {
+    let fitting = (0..attempts.len()).rev().filter(|&number| attempts[number].figures.peak_bytes <= limit);
+    fitting.min_by(|&a, &b| attempts[a].figures.cost.total_cmp(&attempts[b].figures.cost))
+}
+
 impl Saturated {
     /// Plans `picks`, one for each region.
     pub(crate) fn attempt(
         &self,
         candidates: &[&Candidates],
         picks: &[Picks],
-        pricer: &mut Pricer<'_>,
+        pricer: &Pricer<'_>,
         options: &Options,
     ) -> Result<Attempt> {
         let (mut weights, mut choices, mut selection_cost) = (Weights::default(), Vec::new(), 0.0);

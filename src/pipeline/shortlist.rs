@@ -9,7 +9,7 @@ use crate::Result;
 use crate::cost::{self, CostModel};
 use crate::kernel::Profile;
 use crate::options::Options;
-use crate::report::Figures;
+use crate::report::{BoundScope, Figures};
 use crate::select::Priced;
 
 /// A screened model chooses among the kernels of this many of its screen's plans,
@@ -100,7 +100,7 @@ impl Saturated {
             allowed[region].push(menu.candidates[region].reprice(number, Arc::new(new)));
         }
         self.recost(std::slice::from_mut(&mut found.best), model, &profile, options)?;
-        found.lower_bound = found.best.selection_cost;
+        (found.lower_bound, found.bound_scope) = (found.best.selection_cost, BoundScope::Shortlist);
         let picks = allowed.into_iter().enumerate().map(|(region, allowed)| menu.solve(region, allowed, &[]));
         if let Some(picks) = picks.collect::<Option<Vec<_>>>() {
             let trips = self.function.regions.iter().map(|region| region.trips as f64);

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::ir::named_enum;
 use crate::plan::Draft;
 use crate::saturate::{RuleStats, StopReason};
 use crate::select::Strategy;
@@ -38,6 +39,22 @@ impl Figures {
     }
 }
 
+named_enum! {
+    /// The kernels that [`Report::lower_bound`] ranges over, each in the best schedule that was found for it.
+    #[derive(Default)]
+    BoundScope {
+        /// The candidates that search built. Algebra and cuts that it passed over may cost less.
+        #[default]
+        Candidates = "candidates",
+        /// Every kernel with one result that the rules allow, and the candidates with several.
+        EveryKernel = "every-kernel",
+        /// The kernels that a model with a screen was asked about.
+        Shortlist = "shortlist",
+        /// The kernels of the fixed strategy.
+        Strategy = "strategy",
+    }
+}
+
 /// What an optimization achieved, and how.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -54,8 +71,11 @@ pub struct Report {
     pub before: Figures,
     /// The sum of the chosen kernels' costs, before planning confirmed or refused their aliases.
     pub selection_cost: f64,
-    /// No choice among the enumerated candidates has a lower selection cost under this model.
+    /// No choice among the kernels of `lower_bound_over` has a lower selection cost under this model.
     pub lower_bound: f64,
+    /// What the bound ranges over.
+    #[serde(default)]
+    pub lower_bound_over: BoundScope,
     /// The number of candidate kernels.
     pub candidates: usize,
     /// The trip count at which a loop is costed when its own is not known.
@@ -91,6 +111,7 @@ impl Report {
             before,
             selection_cost: 0.0,
             lower_bound: 0.0,
+            lower_bound_over: BoundScope::default(),
             candidates: 0,
             assumed_trips: crate::ir::regions::ASSUMED_TRIPS,
             stop_reason,

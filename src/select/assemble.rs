@@ -2,49 +2,17 @@
 
 use std::sync::Arc;
 
-use indexmap::IndexSet;
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::candidates::shortcut;
+use super::candidate::shortcut;
 use super::cut::Operand;
+use super::weights::{Content, Weights};
 use super::{Candidate, Candidates, Choice, Global, GlobalId, Launch, Origin, Picks, Prepared, Priced, Pricer};
 use crate::ir::regions::Region;
-use crate::ir::{Layout, Op, Program, Tensor, TensorType, Value};
+use crate::ir::{Layout, Op, Program, Value};
 use crate::kernel::{Cone, ConeNode, ConeOp};
 use crate::saturate::{ClassId, StoredId};
-use crate::{Error, Result, eval};
-
-/// What a tensor of `weights.data` holds.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Content {
-    /// A weight of the program, which every region shares.
-    Weight(usize),
-    /// A class of the region with this number.
-    Folded(usize, ClassId),
-}
-
-/// The tensors of `weights.data`, in order, described but not yet computed.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Weights {
-    contents: IndexSet<(Content, Option<Layout>), FxBuildHasher>,
-    pub types: Vec<TensorType>,
-}
-
-impl Weights {
-    /// Folds and packs them.
-    pub fn evaluate(&self, program: &Program, regions: &[Prepared]) -> Result<Vec<Tensor>> {
-        let one = |(content, layout): &(Content, Option<Layout>)| {
-            let value = match *content {
-                Content::Weight(number) => program.weights[number].clone(),
-                Content::Folded(region, class) => {
-                    regions[region].statics.evaluate(&regions[region].space, class, &program.weights)?
-                }
-            };
-            layout.as_ref().map_or(Ok(value.clone()), |layout| eval::arrange(&value, layout))
-        };
-        self.contents.iter().map(one).collect()
-    }
-}
+use crate::{Error, Result};
 
 /// Builds the [`Choice`] of one region.
 pub(crate) struct Assembler<'a, 'p> {
@@ -52,7 +20,7 @@ pub(crate) struct Assembler<'a, 'p> {
     pub number: usize,
     pub source: &'a Region,
     pub region: &'a Prepared,
-    pub pricer: &'a mut Pricer<'p>,
+    pub pricer: &'a Pricer<'p>,
     pub weights: &'a mut Weights,
 }
 
@@ -77,7 +45,7 @@ impl Assembler<'_, '_> {
             };
             let reads = candidate.operands.iter().map(&mut global).collect();
             let writes = results.iter().map(|&stored| global(&Operand::Stored(stored))).collect();
-            let sources = candidate.inside.iter().flat_map(|class| &self.region.values[class.0]).copied().collect();
+            let sources = candidate.recipes().flat_map(|(class, _)| &self.region.values[class.0]).copied().collect();
             choice.launches.push(self.launch(&priced, reads, writes, sources)?);
             choice.picked.push(Candidate { results, priced, ..candidate.clone() });
         }
@@ -102,7 +70,7 @@ impl Assembler<'_, '_> {
         Ok(choice)
     }
 
-    fn price(&mut self, cone: Cone) -> Result<Arc<Priced>> {
+    fn price(&self, cone: Cone) -> Result<Arc<Priced>> {
         self.pricer.price(cone)?.ok_or_else(|| Error::internal("a chosen cone has no kernel"))
     }
 
@@ -114,7 +82,7 @@ impl Assembler<'_, '_> {
         sources: Vec<Value>,
     ) -> Result<Launch> {
         let (kernel, cost, cost_in_place) = (priced.kernel(self.pricer.profile)?, priced.cost, priced.cost_in_place);
-        Ok(Launch { kernel, reads, writes, cost, cost_in_place, shortcut: shortcut(priced), sources })
+        Ok(Launch { kernel, reads, writes, cost, cost_in_place, shortcut: shortcut(&priced.cone), sources })
     }
 
     fn global(&mut self, operand: &Operand) -> Global {
@@ -124,8 +92,8 @@ impl Assembler<'_, '_> {
             Operand::Static(class, layout) => (*class, layout.as_ref()),
             Operand::Stored(stored) => (space.buffers[stored.0].value, space.buffers[stored.0].layout.as_ref()),
         };
-        let mut ty = space.classes[class.0].ty.clone();
-        ty.shape = layout.map_or(ty.shape.clone(), |layout| layout.stored_shape(&ty.shape));
+        let ty = &space.classes[class.0].ty;
+        let ty = layout.map_or(ty.clone(), |layout| layout.stored_type(ty));
         let mut global = Global {
             name: self.region.name(self.program, class, layout),
             ty,
@@ -164,9 +132,10 @@ impl Prepared {
     /// What the source calls the class, or else its operation.
     fn name(&self, program: &Program, class: ClassId, layout: Option<&Layout>) -> String {
         let named = self.values[class.0].iter().find_map(|value| program.names.get(value));
-        let name = named
-            .cloned()
-            .unwrap_or_else(|| format!("{}_{}", self.graph(0).op(class).map_or("load", Op::name), class.0));
+        let recipe =
+            self.written.ways[class.0].recipe(&self.space, class).or(self.space.classes[class.0].recipes.first());
+        let op = recipe.map(|recipe| &recipe.op);
+        let name = named.cloned().unwrap_or_else(|| format!("{}_{}", op.map_or("load", Op::name), class.0));
         match layout {
             Some(Layout { panels: Some(_), .. }) => format!("{name}.packed"),
             Some(_) => format!("{name}.reordered"),

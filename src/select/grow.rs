@@ -39,8 +39,8 @@ impl Boundaries<'_> {
     }
 
     /// The cut for `result` that stops at every boundary.
-    pub fn first(&self, result: StoredId, recipe: Option<usize>) -> Cut {
-        self.graph.cut(result, recipe, &|class| self.is_boundary(class))
+    pub fn first(&self, result: StoredId) -> Cut {
+        self.graph.cut(result, &|class| self.is_boundary(class))
     }
 
     fn absorbed(&self, cut: &Cut, class: ClassId) -> Cut {
@@ -63,12 +63,8 @@ impl Boundaries<'_> {
         true
     }
 
-    fn count(&self, cut: &Cut, test: impl Fn(&Op) -> bool) -> usize {
-        cut.inside.iter().filter(|&&class| self.graph.op(class).is_some_and(&test)).count()
-    }
-
-    fn contractions(&self, cut: &Cut) -> usize {
-        self.count(cut, |op| matches!(op, Op::Contract(_)))
+    fn folds(&self, cut: &Cut) -> usize {
+        cut.inside.iter().filter(|&&class| self.graph.op(class).is_some_and(Op::is_fold)).count()
     }
 
     /// The latest class that `cut` loads, could compute, and for which `test` holds.
@@ -80,15 +76,15 @@ impl Boundaries<'_> {
 
     /// The first cut, and each larger one that repeats no work.
     pub fn steps(&self, result: StoredId) -> Vec<Growth> {
-        let mut steps = vec![Growth { cut: self.first(result, None), absorbed: None, heavy: false }];
+        let mut steps = vec![Growth { cut: self.first(result), absorbed: None, heavy: false }];
         loop {
             let cut = &steps[steps.len() - 1].cut;
             let Some(class) = self.latest(cut, |class| self.is_private(cut, class)) else { return steps };
             let larger = self.absorbed(cut, class);
-            if self.contractions(&larger) > self.graph.limits.contractions {
+            if self.graph.contractions(&larger) > self.graph.limits.contractions {
                 return steps;
             }
-            let heavy = self.contractions(&larger) > self.contractions(cut);
+            let heavy = self.graph.contractions(&larger) > self.graph.contractions(cut);
             steps.push(Growth { cut: larger, absorbed: Some(class), heavy });
         }
     }
@@ -97,15 +93,14 @@ impl Boundaries<'_> {
     /// `thorough`, no fold is repeated, and no more buffers are loaded than before.
     pub fn recomputing(&self, cut: &Cut, thorough: bool) -> Vec<Cut> {
         let allowed = |cut: &Cut, class: ClassId| {
-            !self.is_output[class.0]
-                && (thorough || self.count(&self.absorbed(cut, class), Op::is_fold) == self.count(cut, Op::is_fold))
+            !self.is_output[class.0] && (thorough || self.folds(&self.absorbed(cut, class)) == self.folds(cut))
         };
         let mut cuts: Vec<Cut> = Vec::new();
         for _ in 0..self.graph.limits.recomputed {
             let last = cuts.last().unwrap_or(cut);
             let Some(class) = self.latest(last, |class| allowed(last, class)) else { break };
             let larger = self.absorbed(last, class);
-            if self.contractions(&larger) > self.graph.limits.contractions {
+            if self.graph.contractions(&larger) > self.graph.limits.contractions {
                 break;
             }
             cuts.truncate(if thorough { self.graph.limits.recomputed } else { 1 });
@@ -123,7 +118,8 @@ impl Boundaries<'_> {
         let mut joint = cut.clone();
         while joint.results.len() < self.graph.limits.results {
             let storable = |class: ClassId| shape(class) == own && graph.row_major(class).is_some();
-            let cheap = |class: ClassId| self.contractions(&self.absorbed(&joint, class)) <= self.contractions(cut);
+            let cheap =
+                |class: ClassId| self.graph.contractions(&self.absorbed(&joint, class)) <= self.graph.contractions(cut);
             let Some(class) =
                 self.latest(&joint, |class| (self.is_private(&joint, class) || storable(class)) && cheap(class))
             else {
@@ -145,7 +141,7 @@ impl Boundaries<'_> {
             .iter()
             .filter(|&&output| graph.can_fuse(graph.value(output)) && !graph.is_given(graph.value(output)))
         {
-            let (value, own) = (graph.value(output), self.first(output, None));
+            let (value, own) = (graph.value(output), self.first(output));
             let shape = &graph.space.classes[value.0].ty.shape;
             let args = own.inside.iter().filter_map(|&class| graph.recipe(class)).flat_map(|recipe| &recipe.args);
             let large = |class: &ClassId| {

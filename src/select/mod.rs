@@ -2,33 +2,45 @@
 //!
 //! A node of the e-graph has no cost of its own: unstored work is repeated by each kernel that uses
 //! it. So whole kernels are enumerated and priced first, and only then is the cheapest set that
-//! fills the outputs extracted.
+//! fills the outputs extracted. [`explore`] says which kernels are enumerated.
 
 mod assemble;
-mod candidates;
+mod candidate;
 mod choice;
 mod cut;
+mod enumerate;
+mod estimate;
+mod exhaustive;
+mod explore;
 mod grow;
 mod heuristic;
+pub(crate) mod parallel;
 mod price;
+mod rewrite;
 mod solve;
 mod statics;
+mod stored;
 mod term;
+mod trial;
 mod usage;
 mod variants;
+mod ways;
+mod weights;
 mod without;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(crate) use assemble::{Assembler, Weights};
-pub(crate) use candidates::{Candidate, Candidates};
+pub(crate) use assemble::Assembler;
+pub(crate) use candidate::{Candidate, Candidates, Context};
 pub(crate) use choice::{Choice, Global, GlobalId, Launch, Origin, Shortcut};
 pub(crate) use cut::Operand;
+pub(crate) use explore::Explorer;
 pub(crate) use price::{Priced, Pricer};
 pub(crate) use solve::{Picks, Selection};
 use statics::Statics;
 use term::Term;
 pub(crate) use variants::schedules;
+pub(crate) use weights::Weights;
 pub(crate) use without::Without;
 
 use crate::error::bail;
@@ -68,8 +80,9 @@ pub(crate) struct Prepared {
     pub space: Space,
     limits: SearchLimits,
     statics: Statics,
-    /// The program as written and then, if it differs, the term with the least arithmetic.
-    terms: Vec<Term>,
+    /// The ways of each class.
+    ways: Vec<ways::Ways>,
+    written: Term,
     /// The buffer of each output, and whether each class is the value of one.
     pub outputs: Vec<StoredId>,
     is_output: Vec<bool>,
@@ -94,9 +107,11 @@ impl Prepared {
             }
         }
         let statics = Statics::new(&space, &limits);
-        let mut terms = vec![Term::written(&space, &statics, &roots, &limits)];
-        terms.extend(Term::leanest(&space, &statics, &roots, &limits).filter(|leanest| !leanest.same_as(&terms[0])));
-        Ok(Self { space, limits, statics, terms, outputs, is_output, inputs, values })
+        let ways = (0..space.classes.len()).map(|id| ways::ways(&space, &statics, ClassId(id))).collect();
+        let mut this =
+            Self { space, limits, statics, ways, written: Term::default(), outputs, is_output, inputs, values };
+        this.written = Term::written(&this);
+        Ok(this)
     }
 
     /// The values of the program that `class` computes.
@@ -104,25 +119,8 @@ impl Prepared {
         &self.values[class.0]
     }
 
-    fn graph(&self, term: usize) -> cut::Graph<'_> {
-        cut::Graph { space: &self.space, statics: &self.statics, term: &self.terms[term], limits: &self.limits }
-    }
-
-    /// Adds the kernels of `strategy` to `found`. Returns those that a fixed strategy uses.
-    ///
-    /// With `thorough`, search is also offered kernels that repeat dear work, which saves memory.
-    pub fn enumerate(
-        &self,
-        strategy: Strategy,
-        thorough: bool,
-        pricer: &mut Pricer<'_>,
-        found: &mut Candidates,
-        watch: &Watch<'_>,
-    ) -> Result<Vec<usize>> {
-        let mut enumerator = candidates::Enumerator { region: self, pricer, found, watch };
-        match strategy {
-            Strategy::Saturate => enumerator.search(thorough).map(|()| Vec::new()),
-            _ => enumerator.baseline(strategy),
-        }
+    /// Whether search can afford to look at much more than it would for each operation of a network.
+    fn is_small(&self) -> bool {
+        self.space.sources.len() <= self.limits.small_region
     }
 }

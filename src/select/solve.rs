@@ -1,6 +1,6 @@
 //! Selection proper: buffers are classes, candidates are nodes, and their costs add.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Candidates;
 use crate::extract::{Budget, ClassId, NodeId, Problem};
@@ -17,6 +17,12 @@ pub(crate) struct Picks {
     pub cost: f64,
     /// No choice among these candidates costs less.
     pub lower_bound: f64,
+}
+
+impl Picks {
+    pub fn numbers(&self) -> Vec<usize> {
+        self.picks.iter().map(|(number, _)| *number).collect()
+    }
 }
 
 /// The selection problem of a region.
@@ -68,9 +74,18 @@ impl Selection {
     }
 
     /// The cheapest picks found within `budget`; never dearer than any of `starts`, which are lists of
-    /// candidates with one result each.
+    /// candidates. Where several of one list give a buffer, the first does.
     pub fn solve(&self, budget: &Budget, starts: &[&[usize]]) -> Result<Picks> {
-        let nodes = |start: &&[usize]| start.iter().filter_map(|number| self.first.get(number).copied()).collect();
+        let nodes = |start: &&[usize]| {
+            let (mut nodes, mut given) = (Vec::new(), FxHashSet::default());
+            for (number, first) in start.iter().filter_map(|number| Some((*number, self.first.get(number)?.index()))) {
+                let own = (first..self.nodes.len()).take_while(|&node| self.nodes[node].0 == number);
+                nodes.extend(
+                    own.filter(|&node| self.nodes[node].1.is_none_or(|stored| given.insert(stored))).map(NodeId),
+                );
+            }
+            nodes
+        };
         let solution =
             self.problem.solve_from(budget, &starts.iter().map(nodes).collect::<Vec<_>>()).map_err(Error::internal)?;
         let mut picks: Vec<Pick> = Vec::new();

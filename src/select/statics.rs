@@ -1,110 +1,121 @@
-//! Values that are computed when optimizing, and shipped as weights.
+//! Which values can be computed when optimizing, and by what steps. Whether one is, search decides by cost.
 
-use std::collections::VecDeque;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
 
-use crate::ir::{Op, Tensor};
+use super::ways::{Way, products};
+use crate::ir::Op;
 use crate::kernel::profile::SearchLimits;
-use crate::saturate::{ClassId, Space};
-use crate::{Error, Result, eval};
+use crate::saturate::{ClassId, Recipe, Space};
 
-/// How to evaluate a class.
+/// How to fold a class.
 #[derive(Clone, Copy, Debug)]
-enum Way {
-    Recipe(usize),
-    SameAs(ClassId),
+struct Folding {
+    /// The last step of the way that takes the least work. Never [`Way::Folded`].
+    way: Way,
+    /// The bytes of the weights that it is made from.
+    source_bytes: usize,
+    /// The elements and products of all the steps.
+    work: u64,
+    /// Whether it only rearranges a weight of the program.
+    is_weight: bool,
 }
 
-/// Which classes of a space can be evaluated now, and how.
+/// The classes of a space that can be folded within the limits.
 #[derive(Debug)]
 pub(crate) struct Statics {
-    /// For each such class, the way and the bytes of weights that it is made from.
-    ways: Vec<Option<(Way, usize)>>,
-    folded_bytes: usize,
+    foldings: Vec<Option<Folding>>,
+    limits: SearchLimits,
 }
 
 impl Statics {
     pub fn new(space: &Space, limits: &SearchLimits) -> Self {
-        let mut ways: Vec<Option<(Way, usize)>> = vec![None; space.classes.len()];
+        let mut statics = Self { foldings: vec![None; space.classes.len()], limits: *limits };
         let mut users: FxHashMap<ClassId, Vec<(ClassId, Way)>> = FxHashMap::default();
-        let mut todo = VecDeque::new();
+        let mut ready = BinaryHeap::new();
         for (id, class) in space.classes.iter().enumerate().filter(|(_, class)| class.is_static) {
-            let recipes = (0..class.recipes.len()).map(Way::Recipe);
-            for way in recipes.chain(class.loads.iter().map(|stored| Way::SameAs(space.buffers[stored.0].value))) {
+            let loads = class.loads.iter().map(|stored| Way::Load(space.buffers[stored.0].value));
+            for way in (0..class.recipes.len()).map(Way::Recipe).chain(loads) {
                 let args = way.args(space, ClassId(id));
                 args.iter().for_each(|&arg| users.entry(arg).or_default().push((ClassId(id), way)));
-                todo.extend(args.is_empty().then_some((ClassId(id), way)));
+                if args.is_empty() {
+                    ready.push(Reverse((0, ClassId(id), way)));
+                }
             }
         }
-        while let Some((id, way)) = todo.pop_front() {
-            let args = way.args(space, id);
-            let Some(sources) = args.iter().map(|arg| Some(ways[arg.0]?.1)).collect::<Option<Vec<usize>>>() else {
+        while let Some(Reverse((_, class, way))) = ready.pop() {
+            if statics.can_fold(class) {
                 continue;
-            };
-            let (class, op) = (&space.classes[id.0], way.op(space, id));
-            let source = match op {
-                Some(Op::Weight(..)) => class.ty.bytes(),
-                Some(Op::Concat(_)) => sources.iter().fold(0, |sum: usize, &bytes| sum.saturating_add(bytes)),
-                _ => sources.into_iter().max().unwrap_or(0),
-            };
-            let affordable = class.ty.bytes() <= limits.folding_bytes.max(source.saturating_mul(2))
-                && !matches!(op, Some(Op::Input(..)))
-                && op.is_none_or(|op| super::term::products(op, space, &args) <= limits.folded_products);
-            if ways[id.0].is_none() && affordable {
-                ways[id.0] = Some((way, source));
-                todo.extend(users.remove(&id).unwrap_or_default());
+            }
+            let Some(folding) = statics.folding(space, class, way) else { continue };
+            statics.foldings[class.0] = Some(folding);
+            for (user, way) in users.remove(&class).unwrap_or_default() {
+                ready.extend(statics.folding(space, user, way).map(|folding| Reverse((folding.work, user, way))));
             }
         }
-        Self { ways, folded_bytes: limits.folded_bytes }
+        statics
     }
 
-    /// Whether the class is a weight, or small enough to become one.
-    pub fn folds(&self, space: &Space, class: ClassId) -> bool {
-        self.ways[class.0].is_some_and(|(_, source)| {
-            space.classes[class.0].ty.bytes() <= self.folded_bytes.max(source.saturating_mul(2))
+    /// Folding `class` by `way`, if its operands fold and it is within the limits.
+    fn folding(&self, space: &Space, class: ClassId, way: Way) -> Option<Folding> {
+        let (ty, recipe) = (&space.classes[class.0].ty, way.recipe(space, class));
+        let args = way.args(space, class).iter().map(|arg| self.foldings[arg.0]).collect::<Option<Vec<_>>>()?;
+        let sources = args.iter().map(|arg| arg.source_bytes);
+        let (source_bytes, is_weight, elements) = match recipe.map(|recipe| &recipe.op) {
+            Some(Op::Input(..)) => return None,
+            Some(Op::Weight(..)) => (self.shipped_bytes(space, class), true, 0),
+            Some(Op::Concat(_)) => (sources.fold(0, usize::saturating_add), false, ty.elements()),
+            Some(Op::View(_)) | None => {
+                let viewed = &space.classes[way.args(space, class)[0].0].ty;
+                (args[0].source_bytes, args[0].is_weight && ty.elements() <= viewed.elements(), 0)
+            }
+            Some(_) => (sources.max().unwrap_or(0), false, ty.elements()),
+        };
+        let products = recipe.map_or(0.0, |recipe| products(space, recipe));
+        let own = (1 + elements as u64).saturating_add(products as u64);
+        let work = args.iter().fold(own, |work, arg| work.saturating_add(arg.work));
+        let affordable = is_weight || (ty.bytes() <= self.limits.fold_limit && products <= self.limits.folded_products);
+        affordable.then_some(Folding { way, source_bytes, work, is_weight })
+    }
+
+    pub fn can_fold(&self, class: ClassId) -> bool {
+        self.foldings[class.0].is_some()
+    }
+
+    /// The bytes that `class` takes among the plan's weights.
+    pub fn shipped_bytes(&self, space: &Space, class: ClassId) -> usize {
+        space.classes[class.0].stored_bytes()
+    }
+
+    /// Whether the class is folded in the program as written, and so by the fixed strategies.
+    pub fn folds_as_written(&self, space: &Space, class: ClassId) -> bool {
+        self.foldings[class.0].is_some_and(|folding| self.is_near(space, class, folding.source_bytes))
+    }
+
+    /// Whether `class` is small, or not much larger than `bytes`.
+    pub fn is_near(&self, space: &Space, class: ClassId, bytes: usize) -> bool {
+        self.shipped_bytes(space, class) <= self.limits.written_fold_bytes.max(bytes.saturating_mul(2))
+    }
+
+    /// Whether computing the class in a kernel would read no less than its folded value, and so cannot pay.
+    pub fn always_folds(&self, space: &Space, class: ClassId) -> bool {
+        self.foldings[class.0].is_some_and(|folding| {
+            self.shipped_bytes(space, class) <= folding.source_bytes.max(self.limits.negligible_bytes)
         })
+    }
+
+    /// The last step in folding `class`.
+    pub fn step(&self, class: ClassId) -> Option<Way> {
+        self.foldings[class.0].map(|folding| folding.way)
     }
 
     /// The number of the program's weight that the class is, unchanged.
     pub fn weight(&self, space: &Space, class: ClassId) -> Option<usize> {
-        if let Op::Weight(number, _) = self.ways[class.0]?.0.op(space, class)? { Some(*number) } else { None }
-    }
-
-    /// The value of a class that [`Statics::folds`].
-    pub fn evaluate(&self, space: &Space, class: ClassId, weights: &[Tensor]) -> Result<Tensor> {
-        let way =
-            |id: ClassId| self.ways[id.0].map(|(way, _)| way).ok_or_else(|| Error::internal("a weight has no value"));
-        let mut known: FxHashMap<ClassId, Tensor> = FxHashMap::default();
-        let mut todo = vec![class];
-        while let Some(&id) = todo.last() {
-            let args = way(id)?.args(space, id);
-            if let Some(&missing) = args.iter().find(|arg| !known.contains_key(arg)) {
-                todo.push(missing);
-                continue;
-            }
-            let values: Vec<Tensor> = args.iter().map(|arg| known[arg].clone()).collect();
-            let value = match way(id)?.op(space, id) {
-                Some(Op::Weight(number, _)) => weights[*number].clone(),
-                Some(op) => eval::apply(op, &values)?,
-                None => values[0].clone(),
-            };
-            known.insert(id, value);
-            todo.pop();
-        }
-        Ok(known[&class].clone())
-    }
-}
-
-impl Way {
-    fn op(self, space: &Space, class: ClassId) -> Option<&Op> {
-        if let Self::Recipe(number) = self { Some(&space.classes[class.0].recipes[number].op) } else { None }
-    }
-
-    fn args(self, space: &Space, class: ClassId) -> Vec<ClassId> {
-        match self {
-            Self::Recipe(number) => space.classes[class.0].recipes[number].args.clone(),
-            Self::SameAs(other) => vec![other],
+        match self.step(class)?.recipe(space, class)? {
+            Recipe { op: Op::Weight(number, _), .. } => Some(*number),
+            _ => None,
         }
     }
 }

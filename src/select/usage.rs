@@ -10,13 +10,8 @@ impl Prepared {
         let mut usage = Usage::default();
         for (number, taken) in &picks.picks {
             let candidate = &candidates.all[*number];
-            let ((term, own), root) = (candidate.recipes, self.space.buffers[candidate.results[0].0].value);
             usage.buffers.extend(taken);
-            usage.recipes.extend(
-                candidate.inside.iter().filter_map(|&class| {
-                    Some((class, own.filter(|_| class == root).or(self.terms[term].number(class))?))
-                }),
-            );
+            usage.recipes.extend(candidate.recipes());
             usage.weights.extend(candidate.operands.iter().filter_map(|operand| match operand {
                 Operand::Static(class, layout) => Some((*class, layout.clone())),
                 _ => None,

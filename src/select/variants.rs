@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::{Candidate, Candidates, Priced};
+use super::{Candidates, Priced};
 use crate::Result;
 use crate::cost::CostModel;
 use crate::kernel::profile::Items;
@@ -44,20 +44,8 @@ impl Candidates {
     /// Adds candidate `number` again, as `priced`. It shares memory wherever the original expects to.
     pub fn reprice(&mut self, number: usize, priced: Arc<Priced>) -> usize {
         let mut candidate = self.all[number].clone();
-        candidate.reprice(priced);
+        candidate.reprice(priced, 0.0);
         self.all.push(candidate);
         self.all.len() - 1
-    }
-}
-
-impl Candidate {
-    /// Makes it `priced`, sharing memory wherever it expected to.
-    pub fn reprice(&mut self, priced: Arc<Priced>) {
-        self.modelled = match self.modelled {
-            cost if cost == self.priced.cost => priced.cost,
-            cost if cost == self.priced.cost_in_place => priced.cost_in_place,
-            free => free,
-        };
-        (self.cost, self.priced) = (self.modelled, priced);
     }
 }

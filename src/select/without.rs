@@ -5,7 +5,7 @@
 use indexmap::IndexSet;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::candidates::updates_an_operand;
+use super::candidate::{Sharing, updates_an_operand};
 use super::cut::Operand;
 use super::{Candidate, Candidates, Prepared, Pricer};
 use crate::Result;
@@ -130,7 +130,7 @@ impl<'a> Without<'a> {
 
     /// What it would add to compute `stored` inside each kernel that reads it and change nothing else, if the
     /// rules allow that and such kernels exist. They need not be candidates.
-    pub fn inlining(&self, stored: StoredId, pricer: &mut Pricer<'_>) -> Result<Option<f64>> {
+    pub fn inlining(&self, stored: StoredId, pricer: &Pricer<'_>) -> Result<Option<f64>> {
         let (space, writer) = (&self.region.space, &self.picked[self.writer[&stored]]);
         let results = writer.results.iter().copied().zip(writer.priced.cone.results.iter().copied());
         let (own, others): (Vec<_>, Vec<_>) = results.partition(|&(result, _)| result == stored);
@@ -150,7 +150,7 @@ impl<'a> Without<'a> {
             let inlined = splice.copy(writer, vec![own[0].1], None)[0];
             let results = splice.copy(reader, reader.priced.cone.results.clone(), Some((stored, inlined)));
             let Some(fused) = pricer.price(splice.finish(results, reader))? else { return Ok(None) };
-            let in_place = reader.modelled < reader.priced.cost && updates_an_operand(&fused);
+            let in_place = reader.sharing == Sharing::InPlace && updates_an_operand(&fused.cone);
             extra += if in_place { fused.cost_in_place } else { fused.cost } - reader.modelled;
         }
         Ok(Some(extra))

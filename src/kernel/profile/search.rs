@@ -8,8 +8,6 @@ pub(crate) struct SearchLimits {
     pub results: usize,
     /// The most shared values that one kernel recomputes.
     pub recomputed: usize,
-    /// The most recipes of a buffer's value that are tried beside those of the terms.
-    pub other_recipes: usize,
     /// A cut is not offered if it loads this many times the bytes of one with the same contractions.
     pub widening: usize,
     /// A run of light steps is offered only whole if it costs under this share of its steps apart.
@@ -28,14 +26,47 @@ pub(crate) struct SearchLimits {
     pub sampled_parts: &'static [usize],
     /// The fixed rule of the `heuristic` strategy inlines a value that reads at most this many buffers.
     pub inlined_reads: usize,
-    /// Solver steps for the least-work term. It only seeds candidates, so it need not be optimal.
+
+    /// A region that has no more kernels than this is offered them all.
+    pub exhaustive_kernels: usize,
+    /// A region of at most this many operations is always offered kernels that repeat dear work. All its rewrites
+    /// count as large, and up to `small_terms` terms are cut in a round, not one.
+    pub small_region: usize,
+    pub small_terms: usize,
+    /// Solver steps for the term that is cheapest by estimate. It only seeds candidates, so it need not be optimal.
     pub term_work: u64,
-    /// A folded value is at most this large, or twice the size of the weights that it is made from.
-    pub folded_bytes: usize,
-    /// The same for the values on the way to it.
-    pub folding_bytes: usize,
-    /// The most multiply-adds in one folded contraction, which the slow reference engine computes.
+    /// The most rounds of trials, and the solver's steps after each. They end when one saves less than `least_gain`
+    /// of the plan, and a rewrite is not tried for less than that share of its kernels.
+    pub rounds: usize,
+    pub round_work: u64,
+    pub least_gain: f64,
+    /// The most ways of one class that are tried, and the most new classes that are looked at for each.
+    pub rewritten_ways: usize,
+    pub rewrite_reach: usize,
+    /// For each such way, the most other choices for its new classes, and the most classes that may share them.
+    pub near_misses: usize,
+    pub followers: usize,
+    /// The most trials in a round, and more for each class of the term.
+    pub trials: usize,
+    pub trials_for_a_class: usize,
+    /// The most kernels that a trial builds again for one class, and the most that it adds.
+    pub trial_kernels: usize,
+    /// An operation may be to blame for this many times its share of what a kernel costs beyond its estimate.
+    pub blame: f64,
+    /// A rewrite is large if it changes this share of its kernels. The term is cut again around one that loses
+    /// less than `near_miss` of what it replaces.
+    pub large_rewrite: f64,
+    pub near_miss: f64,
+
+    /// [`Options::fold_limit`](crate::Options::fold_limit).
+    pub fold_limit: usize,
+    /// The most multiply-adds in one folded contraction, which take the reference engine a few seconds.
     pub folded_products: f64,
+    /// The program as written folds a value of this size, or twice the size of the weights that it is made from.
+    pub written_fold_bytes: usize,
+    /// A value of this size is always folded.
+    pub negligible_bytes: usize,
+
     /// To explain a buffer: the kernels that are selected again beside its writer and its readers, the
     /// candidates considered for each of those, and the solver's steps.
     pub detour_neighbours: usize,
@@ -49,7 +80,6 @@ impl SearchLimits {
         contractions: 5,
         results: 8,
         recomputed: 6,
-        other_recipes: 4,
         widening: 3,
         clear_fusion_gain: 0.9,
         run_samples: 4,
@@ -60,10 +90,27 @@ impl SearchLimits {
         hopeless: 2.2,
         sampled_parts: &[2, 3, 4, 6, 8, 16, 32, 64],
         inlined_reads: 3,
+        exhaustive_kernels: 128,
+        small_region: 24,
+        small_terms: 4,
         term_work: 3_000_000,
-        folded_bytes: 64 << 10,
-        folding_bytes: 64 << 20,
-        folded_products: (1u64 << 28) as f64,
+        rounds: 8,
+        round_work: 3_000_000,
+        least_gain: 1e-4,
+        rewritten_ways: 64,
+        rewrite_reach: 192,
+        near_misses: 4,
+        followers: 16,
+        trials: 128,
+        trials_for_a_class: 4,
+        trial_kernels: 8,
+        blame: 4.0,
+        large_rewrite: 0.2,
+        near_miss: 0.1,
+        fold_limit: 256 << 20,
+        folded_products: (1u64 << 32) as f64,
+        written_fold_bytes: 64 << 10,
+        negligible_bytes: 1 << 10,
         detour_neighbours: 10,
         detour_offers: 256,
         detour_work: 300_000,

@@ -38,7 +38,7 @@ pub(crate) struct Evidence<'a> {
 type Notes = IndexMap<BufferId, BufferNote>;
 
 impl Evidence<'_> {
-    pub fn explain(&self, pricer: &mut Pricer<'_>) -> Result<Explanation> {
+    pub fn explain(&self, pricer: &Pricer<'_>) -> Result<Explanation> {
         let schedule = Schedule::new(self.plan);
         let mut notes = schedule.buffers();
         let placed: FxHashMap<*const Launch, _> =
@@ -82,7 +82,7 @@ impl Evidence<'_> {
         region: usize,
         without: &Without<'_>,
         stored: StoredId,
-        pricer: &mut Pricer<'_>,
+        pricer: &Pricer<'_>,
         note: &mut BufferNote,
     ) -> Result<()> {
         let trips = self.function.regions[region].trips as f64;

@@ -1,0 +1,186 @@
+//! Cutting a term into candidate kernels, for the buffers that some candidate loads.
+
+use rustc_hash::FxHashSet;
+
+use super::cut::{Cut, Graph, Layouts};
+use super::grow::{Boundaries, Growth};
+use super::{Candidate, Candidates, Context, Strategy, Term, heuristic, parallel};
+use crate::ir::Op;
+use crate::saturate::StoredId;
+use crate::{Error, Result};
+
+/// The kernels of a fixed strategy: one for each buffer that it needs.
+pub(super) fn baseline(context: Context<'_>, strategy: Strategy, found: &mut Candidates) -> Result<Vec<usize>> {
+    let graph = context.graph(&context.region.written, None);
+    let stored = (strategy == Strategy::Heuristic).then(|| heuristic::stored(graph, &context.region.is_output));
+    let kernel = |result: StoredId| {
+        let fused = stored.as_ref().map(|stored| graph.cut(result, &|class| stored[class.0]));
+        for cut in fused.into_iter().chain(std::iter::once_with(|| graph.cut(result, &|_| true))) {
+            let Some(outline) = graph.outline(&cut, Layouts::RowMajor) else { continue };
+            if let Some(candidate) = context.candidate(outline, None)? {
+                return Ok(candidate);
+            }
+        }
+        let op = graph.op(graph.value(result)).map_or("load", Op::name);
+        Err(Error::internal(format!("there is no kernel for a `{op}`")))
+    };
+    let (mut chosen, mut demand) = (Vec::new(), Demand::default());
+    demand.add(context.region.outputs.iter().copied());
+    while let Some(result) = demand.todo.pop() {
+        let candidate = kernel(result)?;
+        demand.add(candidate.loads());
+        chosen.push(found.offer(candidate));
+    }
+    Ok(chosen)
+}
+
+/// Offers the kernels of one term.
+pub(super) struct Enumerator<'a> {
+    pub context: Context<'a>,
+    pub term: &'a Term,
+    /// Whether kernels that repeat dear work are offered too. They save memory.
+    pub thorough: bool,
+    /// The classes at which the term differs from one that was enumerated before. A buffer that was given
+    /// kernels then gets only those that compute such a class.
+    pub differs: &'a [bool],
+}
+
+impl Enumerator<'_> {
+    /// `served` has the buffers that were given kernels, and gains those that now are.
+    pub fn run(&self, found: &mut Candidates, served: &mut FxHashSet<StoredId>) -> Result<()> {
+        let (region, graph) = (self.context.region, self.context.graph(self.term, None));
+        let boundaries = Boundaries { graph, is_output: &region.is_output };
+        let (near, mut demand) = (self.near(graph), Demand::default());
+        let mut known: Vec<StoredId> = served.iter().copied().collect();
+        known.sort_unstable();
+        demand.seen.extend(known.iter().filter(|&&stored| !near[graph.value(stored).0]));
+        demand.add(region.outputs.iter().copied().chain(known));
+        let mut cuts = boundaries.siblings(&region.outputs);
+        cuts.retain(|cut| self.is_new(graph, cut));
+        while !(demand.todo.is_empty() && cuts.is_empty()) {
+            let wave = std::mem::take(&mut demand.todo);
+            for more in parallel::map(&wave, |&result| self.cuts(&boundaries, result, served.contains(&result))) {
+                cuts.extend(more?);
+            }
+            served.extend(wave);
+            for candidates in parallel::map(&std::mem::take(&mut cuts), |cut| self.candidates(graph, cut)) {
+                for candidate in candidates? {
+                    demand.add(candidate.loads());
+                    found.offer(candidate);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For each class, whether a kernel for it could reach one that differs.
+    fn near(&self, graph: Graph<'_>) -> Vec<bool> {
+        let reach = graph.limits.fused_operations;
+        let mut distances = vec![reach; self.differs.len()];
+        for &class in &self.term.needed {
+            let args = graph.recipe(class).map_or(&[][..], |recipe| &recipe.args);
+            let below = args.iter().map(|arg| distances[arg.0] + 1).fold(reach, usize::min);
+            distances[class.0] = if self.differs[class.0] { 0 } else { below };
+        }
+        distances.into_iter().map(|distance| distance < reach).collect()
+    }
+
+    fn is_new(&self, graph: Graph<'_>, cut: &Cut) -> bool {
+        self.differs[graph.value(cut.results[0]).0] || cut.inside.iter().any(|class| self.differs[class.0])
+    }
+
+    /// `cut` with each choice of layouts for its operands.
+    fn candidates(&self, graph: Graph<'_>, cut: &Cut) -> Result<Vec<Candidate>> {
+        let (mut candidates, mut plain) = (Vec::new(), f64::INFINITY);
+        for outline in graph.layouts(cut).filter_map(|layouts| graph.outline(cut, layouts)) {
+            let Some(candidate) = self.context.candidate(outline, None)? else { continue };
+            // Packing is never free, so it must at least pay off here.
+            if candidate.layouts != Layouts::Packed || candidate.cost <= graph.limits.packing_gain * plain {
+                plain = plain.min(candidate.cost);
+                candidates.push(candidate);
+            }
+        }
+        Ok(candidates)
+    }
+
+    /// The cuts to offer for `result`.
+    fn cuts(&self, boundaries: &Boundaries<'_>, result: StoredId, is_served: bool) -> Result<Vec<Cut>> {
+        self.context.watch.check()?;
+        let graph = boundaries.graph;
+        let wanted = |cut: &Cut| !is_served || self.is_new(graph, cut);
+        let (buffer, value) = (&graph.space.buffers[result.0], graph.value(result));
+        let mut cuts = self.undominated(boundaries, boundaries.steps(result), &wanted)?;
+        let ends = if cuts.len() > 1 { vec![cuts[0].clone(), cuts[cuts.len() - 1].clone()] } else { cuts.clone() };
+        for cut in &ends {
+            cuts.extend(boundaries.recomputing(cut, self.thorough));
+            if buffer.layout.is_none() {
+                cuts.extend(boundaries.with_shared_results(cut));
+            }
+        }
+        if buffer.layout.is_some() && !graph.is_view(value) {
+            cuts.push(Cut { results: vec![result], ..Cut::default() });
+        }
+        cuts.retain(wanted);
+        Ok(cuts)
+    }
+
+    /// The steps less those that the next one beats: it absorbs no contraction, and costs no more
+    /// than this one and a kernel for what it absorbed. Dropping them spares pricing their operands.
+    fn undominated(
+        &self,
+        boundaries: &Boundaries<'_>,
+        steps: Vec<Growth>,
+        wanted: &impl Fn(&Cut) -> bool,
+    ) -> Result<Vec<Cut>> {
+        let graph = boundaries.graph;
+        let cost = |cut: &Cut| -> Result<f64> {
+            let priced = graph.outline(cut, Layouts::RowMajor).map(|outline| self.context.pricer.price(outline.cone));
+            Ok(priced.transpose()?.flatten().map_or(f64::INFINITY, |priced| priced.cost))
+        };
+        let loaded = |&step: &usize| {
+            steps[step].cut.frontier.iter().map(|class| graph.space.classes[class.0].ty.bytes()).sum::<usize>()
+        };
+        // A run of light steps is judged whole, and step by step only if it loses. Its narrowest cut stays.
+        let mut keep = vec![self.thorough; steps.len()];
+        let mut start = 0;
+        for end in 0..steps.len() {
+            if steps.get(end + 1).is_some_and(|next| !next.heavy) {
+                continue;
+            }
+            keep[end] = true;
+            let narrowest = (start..=end).min_by_key(loaded).unwrap_or(end);
+            keep[narrowest] = true;
+            if start < end && !self.thorough && wanted(&steps[end].cut) {
+                let mut apart = cost(&steps[start].cut)?;
+                for stored in steps[start + 1..=end].iter().filter_map(|step| graph.row_major(step.absorbed?)) {
+                    apart += cost(&boundaries.first(stored))?;
+                }
+                if cost(&steps[end].cut)? >= graph.limits.clear_fusion_gain * apart {
+                    let stride = (end - start).div_ceil(graph.limits.run_samples);
+                    (start..end).step_by(stride).for_each(|step| keep[step] = true);
+                }
+            }
+            let widest = graph.limits.widening * loaded(&narrowest).max(1);
+            for step in start..=end {
+                if step + 1 < steps.len() && !self.thorough && loaded(&step) > widest {
+                    keep[step] = false;
+                }
+            }
+            start = end + 1;
+        }
+        Ok(steps.into_iter().zip(keep).filter_map(|(step, keep)| keep.then_some(step.cut)).collect())
+    }
+}
+
+/// The buffers still to be given candidates.
+#[derive(Default)]
+pub(super) struct Demand {
+    pub todo: Vec<StoredId>,
+    seen: FxHashSet<StoredId>,
+}
+
+impl Demand {
+    pub fn add(&mut self, buffers: impl Iterator<Item = StoredId>) {
+        self.todo.extend(buffers.filter(|&stored| self.seen.insert(stored)));
+    }
+}
