@@ -159,7 +159,10 @@ impl Options {
     }
 
     pub(crate) fn profile(&self) -> Result<Profile> {
-        Ok(Profile { vectorize_threshold: self.futhark.vectorize_threshold, ..Profile::new(&self.target()?) })
+        let mut profile = Profile::new(&self.target()?);
+        profile.vectorize_threshold = self.futhark.vectorize_threshold;
+        profile.search.fold_limit = self.fold_limit;
+        Ok(profile)
     }
 
     /// The stock model for the back end.

@@ -22,7 +22,6 @@ use search::{Found, Search};
 use crate::ir::Program;
 use crate::ir::regions::Function;
 use crate::kernel::Emitter;
-use crate::kernel::profile::SearchLimits;
 use crate::options::{Options, Phase};
 use crate::report::Report;
 use crate::saturate::{self, RuleStats, Saturation, Settings, StopReason};
@@ -57,7 +56,7 @@ impl Saturated {
         let program = rounded.as_ref().unwrap_or(program);
         let (function, settings, mut clock) = (Function::new(program), settings(options, explain)?, Clock::default());
         let settings = Settings { survey: saturate::Survey::new(program).into(), ..settings };
-        let limits = SearchLimits { fold_limit: options.fold_limit, ..options.profile()?.search };
+        let limits = options.profile()?.search;
         let (mut saturations, mut regions) = (Vec::new(), Vec::new());
         for region in &function.regions {
             let mut saturation = clock.time(options, Phase::Saturate, || saturate::saturate(region, &settings))?;

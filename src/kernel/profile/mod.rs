@@ -5,18 +5,17 @@
 
 mod costs;
 mod forms;
+mod gpu;
 mod search;
 
 pub(crate) use costs::Costs;
 pub(crate) use forms::{Forms, Items, Vectors, Writes};
+pub(crate) use gpu::Gpu;
 pub(crate) use search::SearchLimits;
 
 use super::{DotProduct, Emitter, Target};
 use crate::ir::{DType, DeviceSpec};
 use crate::rules::FloatTier;
-
-/// The threads that a GPU is taken to run at once.
-const GPU_THREADS: usize = 16_384;
 
 /// What code forms, costs and search are tuned for.
 #[derive(Clone, Debug, PartialEq)]
@@ -29,6 +28,8 @@ pub(crate) struct Profile {
     pub vectorize_threshold: usize,
     pub forms: Forms,
     pub costs: Costs,
+    /// With [`Items::Elements`], the device.
+    pub gpu: Gpu,
     pub search: SearchLimits,
 }
 
@@ -47,12 +48,13 @@ impl Profile {
         let (device, workers, forms, costs) = match emitter {
             Emitter::Native => (DeviceSpec::Cpu, threads, Forms::native(target), Costs::NATIVE),
             Emitter::Futhark if target.backend.is_gpu() => {
-                (DeviceSpec::Gpu(0), GPU_THREADS, Forms::futhark_gpu(target), Costs::GPU)
+                (DeviceSpec::Gpu(0), Gpu::TYPICAL.threads, Forms::futhark_gpu(target), Costs::FUTHARK)
             }
             Emitter::Futhark => (DeviceSpec::Cpu, threads, Forms::futhark(target), Costs::FUTHARK),
         };
         let (target, search) = (target.clone(), SearchLimits::DEFAULT);
-        Self { target, device, workers, vectorize_threshold: Self::VECTORIZE_THRESHOLD, forms, costs, search }
+        let (vectorize_threshold, gpu) = (Self::VECTORIZE_THRESHOLD, Gpu::TYPICAL);
+        Self { target, device, workers, vectorize_threshold, forms, costs, gpu, search }
     }
 
     /// The elements in one vector. Narrow types are counted as 32 bits wide.
