@@ -4,6 +4,7 @@
 
 pub(crate) mod cache;
 pub(crate) mod compiler;
+mod cuda;
 pub(crate) mod data;
 mod engine;
 mod executable;

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::sync::atomic::AtomicBool;
 
 use super::compiler::{self, CCompiler};
+use super::cuda::Cuda;
 use super::process::run_tool;
 use super::{Executable, cache};
 use crate::error::bail;
@@ -25,8 +26,9 @@ use crate::{Backend, Error, ErrorKind, FutharkVersion, Result};
 #[derive(Clone, Debug)]
 pub struct Toolchain {
     version: FutharkVersion,
-    /// What `futhark --version` printed.
+    /// What `futhark --version` printed, and the number of the release in it.
     banner: String,
+    release: String,
     cc: CCompiler,
     cache: Option<PathBuf>,
 }
@@ -53,9 +55,10 @@ impl Toolchain {
         let said = run_tool(Command::new("futhark").arg("--version"), "futhark --version", &AtomicBool::new(false))?;
         let banner = String::from_utf8_lossy(&said.stdout).into_owned();
         let number = banner.split_whitespace().find(|word| word.starts_with(|c: char| c.is_ascii_digit()));
-        let version = number.unwrap_or(banner.trim()).trim_end_matches('.').parse::<FutharkVersion>();
+        let release = number.unwrap_or(banner.trim()).trim_end_matches('.').to_string();
+        let version = release.parse::<FutharkVersion>();
         let version = version.map_err(|error| Error::new(ErrorKind::Toolchain, format!("futhark: {error}")))?;
-        Ok(Self { version, banner, cc: CCompiler::find(cc, &[])?, cache: cache::default_folder() })
+        Ok(Self { version, release, banner, cc: CCompiler::find(cc, &[])?, cache: cache::default_folder() })
     }
 
     /// Caches builds in `folder` instead. Any number of processes may share it.
@@ -90,18 +93,28 @@ impl Toolchain {
     }
 
     /// The executable for Futhark `source`, from the cache if it was built before.
+    ///
+    /// For [`Backend::Cuda`], the toolkit is looked for in `$CUDA_HOME`, `$CUDA_PATH` or `/usr/local/cuda`. It is an
+    /// [`ErrorKind::Toolchain`] error if there is none, or if it needs a later Futhark.
     pub fn build(&self, source: &str, backend: Backend) -> Result<Executable> {
-        let key = cache::digest(&[self.fingerprint().as_bytes(), backend.name().as_bytes(), source.as_bytes()]);
-        let entry = cache::get(self.cache.as_deref(), &key, |folder| self.compile(source, backend, folder))?;
+        let (mut words, mut tools) = (self.cc.words().to_vec(), self.fingerprint());
+        if backend == Backend::Cuda {
+            let cuda = Cuda::find(&self.cc, &self.release)?;
+            tools += &format!(" {} {:?}", cuda.version, cuda.flags);
+            words.extend(cuda.flags);
+        }
+        let key = cache::digest(&[tools.as_bytes(), backend.name().as_bytes(), source.as_bytes()]);
+        let entry = cache::get(self.cache.as_deref(), &key, |folder| Self::compile(&words, source, backend, folder))?;
         Ok(Executable::new(entry, backend, source))
     }
 
-    fn compile(&self, source: &str, backend: Backend, folder: &Path) -> Result<()> {
+    /// Builds `source` in `folder`. The C compiler is the program and flags `cc`.
+    fn compile(cc: &[String], source: &str, backend: Backend, folder: &Path) -> Result<()> {
         let (program, script) = (folder.join(cache::PROGRAM), folder.join("cc"));
         let path = program.with_extension("fut");
         fs::write(&path, source).map_err(|error| Error::io(&path, &error))?;
         // Futhark takes `CC` for the name of one program, and `CFLAGS` knows no quotes.
-        let command = shlex::try_join(self.cc.words().iter().map(String::as_str)).map_err(Error::internal)?;
+        let command = shlex::try_join(cc.iter().map(String::as_str)).map_err(Error::internal)?;
         fs::write(&script, format!("#!/bin/sh\nexec {command} \"$@\"\n"))
             .and_then(|()| fs::set_permissions(&script, fs::Permissions::from_mode(0o755)))
             .map_err(|error| Error::io(&script, &error))?;
