@@ -3,9 +3,10 @@
 use serde::Serialize;
 
 use super::arithmetic::Arithmetic;
+use super::gpu;
 use super::traffic::Movement;
 use crate::kernel::{Array, Instr, Kernel, Profile, Role, Stage, Work};
-use crate::loops::{Delivery, Destination, FoldForm, Loops, Pass, Spread, Stmt, lower};
+use crate::loops::{Delivery, Destination, Loops, Pass, Spread, lower};
 
 /// What a kernel does, summed over its work items. A ragged item counts as a whole one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -15,7 +16,7 @@ pub struct KernelFeatures {
     pub items: f64,
     /// How many times faster the target's workers finish the items than one worker would.
     pub parallelism: f64,
-    /// How often the workers are started and awaited.
+    /// How often the workers are started and awaited. On a GPU, the launches.
     pub forks: f64,
     /// The number of stages.
     pub stages: f64,
@@ -29,11 +30,12 @@ pub struct KernelFeatures {
     pub scalar_ops: f64,
     /// The distinct bytes of operands that are read.
     pub bytes_read: f64,
-    /// The bytes of the results.
+    /// The bytes of the results. On a GPU, this and `bytes_read` include the arrays between its launches.
     pub bytes_written: f64,
     /// The bytes of one work item's locals.
     pub local_bytes: f64,
-    /// Bytes expected to move from the second-level cache, the last-level cache, and main memory.
+    /// Bytes expected to move from the second-level cache, the last-level cache, and main memory. On a GPU, from
+    /// the multiprocessors' own caches and shared memory, the second-level cache, and device memory.
     pub traffic: [f64; 3],
 }
 
@@ -79,6 +81,10 @@ impl KernelFeatures {
             local_bytes: locals.map(|array| (array.capacity * array.ty.dtype.size()) as f64).sum(),
             ..Self::default()
         };
+        if loops.is_on_gpu() {
+            gpu::count(&mut features, loops, &profile.gpu);
+            return features;
+        }
         for pass in &loops.passes {
             Arithmetic { features: &mut features, loops, profile }.pass(pass);
         }
@@ -116,20 +122,10 @@ fn parallelism(pass: &Pass, profile: &Profile) -> f64 {
     let (items, workers) = (pass.items(), profile.workers);
     match pass.spread {
         Spread::Serial => 1.0,
-        Spread::Elements => workers as f64,
+        Spread::Elements | Spread::Gpu(_) => workers as f64,
         Spread::Shared | Spread::Tiles { .. } => {
             let rounds = items.div_ceil(workers) as f64;
             items as f64 / (rounds + (profile.costs.straggling * rounds).min(0.25))
-        }
-        Spread::Threads | Spread::Scatter { .. } => {
-            let threads = |stmt: &Stmt| match stmt {
-                Stmt::Fold(fold) if fold.form == FoldForm::Spread => {
-                    fold.parts.iter().flat_map(|part| &part.steps).map(|step| step.extent as f64).product()
-                }
-                Stmt::Extreme(extreme) => extreme.steps.extent as f64,
-                _ => 1.0,
-            };
-            (items as f64 * pass.body.iter().map(threads).fold(1.0, f64::max)).min(workers as f64)
         }
     }
 }

@@ -24,6 +24,7 @@ mod arithmetic;
 mod counting;
 mod features;
 mod file;
+mod gpu;
 mod roofline;
 #[cfg(test)]
 mod tests;

@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{CostModel, KernelInfo};
+use crate::kernel::profile::Gpu;
 use crate::kernel::{Emitter, Target};
 
 /// The roofline model. Every rate is in nanoseconds per unit of a
@@ -56,13 +57,16 @@ impl Roofline {
 
     /// A typical data-centre GPU, from its data sheet; not calibrated.
     pub fn gpu() -> Self {
+        // A worker is one of the threads that fill the device, and has its share of each speed.
+        let (gpu, threads) = (Gpu::TYPICAL, Gpu::TYPICAL.threads as f64);
+        let instruction = threads / gpu.instructions;
         Self {
-            launch: 4000.0,
-            fork: 0.0,
-            tile_op: 0.0,
-            vector_op: 1.0,
-            scalar_op: 1.0,
-            byte: [2.0, 4.0, 10.0],
+            launch: gpu.call,
+            fork: gpu.launch,
+            tile_op: instruction / gpu.tile_efficiency,
+            vector_op: instruction,
+            scalar_op: instruction,
+            byte: gpu.bandwidth.map(|bandwidth| threads / bandwidth),
             local_byte: 0.0,
             overlap: 0.8,
         }

@@ -121,7 +121,7 @@ impl Writer<'_> {
         self.out.line(if self.function.inline { "#[inline]" } else { "#[noinline]" });
         let declared = if declared.is_empty() { " ()" } else { &declared };
         self.out.open(format!("def {}{declared} : {returned} = {}", self.function.name, self.whole).trim_end());
-        if self.is_on_gpu() {
+        if self.loops.is_on_gpu() {
             self.on_gpu()
         } else {
             self.on_cpu()

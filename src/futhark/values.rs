@@ -107,8 +107,7 @@ impl Writer<'_> {
                     above.into_iter().chain(below).reduce(|a, b| format!("{a} && {b}")).unwrap_or_else(|| "true".into())
                 }
                 Value::Instr(Instr::Load { array, at }) => {
-                    let element = (reads.load)(array, &at)
-                        .unwrap_or_else(|| self.load(array, &Vec::from_iter(at.iter().map(index))));
+                    let element = (reads.load)(array, &at).unwrap_or_else(|| self.element(array, &index(&at[0])));
                     scalar::loaded(&element, dtype)
                 }
                 Value::Instr(Instr::Unary(op, a)) => self.library.unary(op, body.dtypes[a], &names[a]),
@@ -149,10 +148,6 @@ impl Writer<'_> {
             self.out.line(format!("let _ = {name}"));
         }
         name
-    }
-
-    fn load(&self, memory: ArrayId, at: &[String]) -> String {
-        if self.is_on_gpu() { self.gpu_load(memory, at) } else { self.element(memory, &at[0]) }
     }
 
     /// `total` with `term` folded into it. The total must be a name.

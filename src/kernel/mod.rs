@@ -9,6 +9,7 @@ pub(crate) mod body;
 mod cone;
 pub(crate) mod contract;
 mod draft;
+pub(crate) mod gpu;
 mod lanes;
 mod print;
 pub(crate) mod profile;

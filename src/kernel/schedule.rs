@@ -1,7 +1,7 @@
 //! The short menu of ways to run a cone, and the kernel that each one gives.
 
 use super::profile::Items;
-use super::{Cone, Kernel, Profile, Role, draft, lanes, tile};
+use super::{Cone, Kernel, Profile, draft, gpu, lanes, tile};
 use crate::ir::Op;
 
 /// One way to run a cone.
@@ -26,26 +26,25 @@ pub(crate) struct Drafts {
 
 impl Drafts {
     pub fn new(cone: &Cone, profile: &Profile) -> Self {
-        let forms = &profile.forms;
-        let mut drafts: Vec<_> = match forms.tolerances {
-            [] => draft::draft(cone, forms, None).into_iter().collect(),
-            tolerances => tolerances.iter().filter_map(|&each| draft::draft(cone, forms, Some(each))).collect(),
-        };
+        let (forms, has_fold) = (&profile.forms, cone.ops().any(Op::is_fold));
+        let mut tolerances: Vec<Option<f64>> = forms.tolerances.iter().copied().map(Some).collect();
+        if forms.items == Items::Elements {
+            // A thread has no locals but its folds. Only the rows of a block, which come with a fold, have others.
+            tolerances.retain(|_| has_fold);
+            tolerances.insert(0, None);
+        }
+        let mut drafts: Vec<_> = tolerances.into_iter().filter_map(|each| draft::draft(cone, forms, each)).collect();
         drafts.dedup();
         let (kernels, held) = drafts.into_iter().unzip();
-        Self { kernels, held, has_fold: cone.ops().any(Op::is_fold) }
+        Self { kernels, held, has_fold }
     }
 
     /// The kernel for `schedule`, if it has one.
     pub fn kernel(&self, schedule: &Schedule, profile: &Profile) -> Option<Kernel> {
-        let mut kernel = tile::tile(self.kernels.get(schedule.draft)?, &schedule.tile)?;
+        let draft = self.kernels.get(schedule.draft)?;
+        let mut kernel = tile::tile(draft, &schedule.tile)?;
         lanes::assign(&mut kernel, profile, schedule.lane);
-        // A GPU thread keeps scalars only, and none for an update. A scan is parallel there, and alone.
-        let locals = || kernel.arrays.iter().filter(|array| array.role == Role::Local);
-        let fits = profile.forms.items == Items::Boxes
-            || locals().all(|array| array.capacity == 1 && !kernel.has_scatter())
-            || kernel.lone_scan().is_some();
-        fits.then_some(kernel)
+        (profile.forms.items == Items::Boxes || gpu::fits(draft, &kernel, profile)).then_some(kernel)
     }
 
     /// The same cut of each later draft.
@@ -53,7 +52,7 @@ impl Drafts {
         (schedule.draft + 1..self.kernels.len()).map(|draft| Schedule { draft, ..schedule.clone() }).collect()
     }
 
-    /// Families of schedules for the first draft, each to be tried in order while that pays.
+    /// Families of schedules, each to be tried in order while that pays. Boxes are cut from the first draft only.
     pub fn menu(&self, profile: &Profile) -> Vec<Vec<Schedule>> {
         let mut families = Vec::new();
         let Some(kernel) = self.kernels.first() else { return families };
@@ -69,8 +68,10 @@ impl Drafts {
             return families;
         }
         if profile.forms.items == Items::Elements {
-            let whole = |axis: usize| if kernel.lone_scan() == Some(axis) { shape[axis] } else { 1 };
-            family(vec![(0..shape.len()).map(whole).collect()], None);
+            for (draft, kernel) in self.kernels.iter().enumerate() {
+                let tiles = gpu::tiles(kernel, &profile.gpu).into_iter();
+                families.extend(tiles.map(|tile| vec![Schedule { draft, tile, lane: None }]));
+            }
             return families;
         }
         let work: f64 = kernel

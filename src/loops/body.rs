@@ -179,8 +179,13 @@ impl Body {
 
     /// Drops the values that `roots` do not need. Checks stay, for their errors.
     pub(super) fn keep(&mut self, roots: &[ValueId]) {
+        self.keep_only(&Vec::from_iter(roots.iter().copied().chain(self.checks())));
+    }
+
+    /// The same, but checks go too.
+    pub(super) fn keep_only(&mut self, roots: &[ValueId]) {
         let mut needed = vec![false; self.values.len()];
-        roots.iter().copied().chain(self.checks()).for_each(|root| needed[root] = true);
+        roots.iter().for_each(|&root| needed[root] = true);
         for number in (0..self.values.len()).rev() {
             if needed[number] {
                 self.values[number].operands().into_iter().for_each(|operand| needed[operand] = true);

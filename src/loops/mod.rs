@@ -9,6 +9,7 @@
 //! it; a value is in scope only in its own body. Addresses count elements from the start of a [`Memory`].
 
 mod body;
+mod gpu;
 mod lower;
 mod offsets;
 mod print;
@@ -16,6 +17,7 @@ mod print;
 pub(crate) mod tests;
 
 pub(crate) use body::{Body, TRANSPOSED_ROWS, Term, Value, ValueId};
+pub(crate) use gpu::{GpuForm, Warp};
 pub(crate) use lower::{Destination, lower};
 
 use crate::ir::index::{Index, Var};
@@ -24,7 +26,7 @@ use crate::kernel::{ArrayId, Span};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Loops {
-    /// One for each array of the kernel.
+    /// One for each array of the kernel, and then any that lowering adds.
     pub memories: Vec<Memory>,
     pub passes: Vec<Pass>,
 }
@@ -33,7 +35,7 @@ pub(crate) struct Loops {
 pub(crate) struct Memory {
     pub place: Place,
     pub dtype: DType,
-    /// The axes that a load names. There is one, unless the emitter lays out memory itself.
+    /// The axes that a load names. There is one, except where a GPU tiles or transposes it.
     pub shape: Vec<usize>,
 }
 
@@ -48,8 +50,10 @@ pub(crate) enum Place {
     Tile(usize),
     /// In the item's memory for this local.
     Local(ArrayId),
-    /// In a scalar of the item, which a GPU's thread gives as its element of a result.
+    /// In a scalar of a GPU's thread or block.
     Element(ArrayId),
+    /// In a GPU's memory, from one pass of the kernel to a later one.
+    Scratch(ArrayId),
 }
 
 /// A loop over work items. All of one pass finish before the next starts.
@@ -79,13 +83,8 @@ pub(crate) enum Spread {
         shape: Vec<usize>,
         region: Vec<Span>,
     },
-    /// Each item is a GPU's thread, and gives one element of each result, or one row of a running fold.
-    Threads,
-    /// Each item is a GPU's thread, and stores at a place that data decides.
-    Scatter {
-        /// Whether two items may store at one place, so that the later must win.
-        collides: bool,
-    },
+    /// They are one launch on a GPU.
+    Gpu(GpuForm),
 }
 
 /// How the items' tiles become the results.
@@ -189,6 +188,7 @@ pub(crate) struct Fold {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum FoldForm {
     /// The register tile of a contraction: each term is a scalar of its row times a vector of its columns.
+    /// On a GPU, see [`GpuForm::Tiles`].
     Tile,
     /// In registers, with the body written out for each.
     Registers,

@@ -19,8 +19,13 @@ impl Loops {
         });
         let mut shifts = vec![0; self.memories.len()];
         let mut offsets = vec![0; self.memories.len()];
+        let places: Vec<Place> = self.memories.iter().map(|memory| memory.place).collect();
         for (number, memory) in self.memories.iter_mut().enumerate() {
             let (Place::Operand(_), Some((least, most))) = (memory.place, reach[number]) else { continue };
+            // An operand that is read in several shapes has one start for all.
+            if places.iter().filter(|&&place| place == memory.place).count() > 1 {
+                continue;
+            }
             let length = memory.shape[0] as i64;
             shifts[number] = least.clamp(0, length);
             offsets[number] = shifts[number] as usize * memory.shape[1..].iter().product::<usize>();

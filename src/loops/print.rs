@@ -2,7 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Body, Delivery, Ending, Fold, FoldForm, Loop, Loops, Place, Spread, Stmt, Sweep, Term, Update, Value};
+use super::{
+    Body, Delivery, Ending, Fold, FoldForm, GpuForm, Loop, Loops, Place, Spread, Stmt, Sweep, Term, Update, Value,
+};
 use crate::kernel::ArrayId;
 
 impl Display for Place {
@@ -13,6 +15,7 @@ impl Display for Place {
             Self::Tile(number) => write!(f, "tile{number}"),
             Self::Local(array) => write!(f, "local{array}"),
             Self::Element(array) => write!(f, "element{array}"),
+            Self::Scratch(array) => write!(f, "scratch{array}"),
         }
     }
 }
@@ -39,8 +42,13 @@ impl Display for Spread {
             Self::Serial => f.write_str("on one thread"),
             Self::Shared => f.write_str("in parallel"),
             Self::Elements => f.write_str("with its lanes in parallel"),
-            Self::Threads => f.write_str("a thread each"),
-            Self::Scatter { .. } => f.write_str("a thread each, scattering"),
+            Self::Gpu(GpuForm::Threads) => f.write_str("a thread each"),
+            Self::Gpu(GpuForm::Blocks { threads }) => write!(f, "a block of {threads} threads each"),
+            Self::Gpu(GpuForm::Scans) => f.write_str("each scanned by the whole device"),
+            Self::Gpu(GpuForm::Tiles) => f.write_str("in tiles through shared memory"),
+            Self::Gpu(GpuForm::Transpose) => f.write_str("transposed through shared memory"),
+            Self::Gpu(GpuForm::Scatter { when: None }) => f.write_str("a thread each, scattering"),
+            Self::Gpu(GpuForm::Scatter { when: Some(when) }) => write!(f, "a thread each, scattering if v{when}"),
             Self::Tiles { delivery: Delivery::AsTheyLie, .. } => {
                 f.write_str("in parallel, into tiles that are the result")
             }

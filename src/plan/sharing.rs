@@ -73,11 +73,12 @@ pub(super) struct Sharing {
 /// An obstacle, and the tensor that it is about.
 type Blocked = (Obstacle, Option<BufferId>);
 
-pub(super) fn share(line: &Timeline<'_>, inputs: &[Input], pressure: MemoryPressure) -> Sharing {
+/// Unless the emitter `overwrites`, only an `update` is made in an operand's memory.
+pub(super) fn share(line: &Timeline<'_>, inputs: &[Input], pressure: MemoryPressure, overwrites: bool) -> Sharing {
     let mut closed = vec![false; line.conditionals.len()];
     let mut retries = 0;
     loop {
-        let mut pass = Pass::new(line, inputs, pressure);
+        let mut pass = Pass::new(line, inputs, pressure, overwrites);
         let disagreeing = pass.walk(&closed);
         if disagreeing.is_empty() {
             for tensor in 0..line.tensors.len() {
@@ -98,6 +99,7 @@ struct Pass<'p> {
     line: &'p Timeline<'p>,
     inputs: &'p [Input],
     pressure: MemoryPressure,
+    overwrites: bool,
     out: Sharing,
     now: Time,
     /// For each owner, itself and the windows on it, less some that are past their last use.
@@ -112,7 +114,7 @@ struct Pass<'p> {
 
 impl<'p> Pass<'p> {
     /// Starts with each tensor in an allocation of its own, which has the tensor's number.
-    fn new(line: &'p Timeline<'p>, inputs: &'p [Input], pressure: MemoryPressure) -> Self {
+    fn new(line: &'p Timeline<'p>, inputs: &'p [Input], pressure: MemoryPressure, overwrites: bool) -> Self {
         let mut out = Sharing { modes: vec![LaunchMode::Runs; line.events.len()], ..Sharing::default() };
         for (number, tensor) in line.tensors.iter().enumerate() {
             let home = match tensor.role {
@@ -132,7 +134,7 @@ impl<'p> Pass<'p> {
         }
         let members = (0..line.tensors.len()).map(|owner| SmallVec::from_slice(&[BufferId(owner)])).collect();
         let claimed = vec![0; line.tensors.len()];
-        Self { line, inputs, pressure, out, now: 0, members, claimed, fences: vec![0], skipped: Vec::new() }
+        Self { line, inputs, pressure, overwrites, out, now: 0, members, claimed, fences: vec![0], skipped: Vec::new() }
     }
 
     /// Assigns memory to every tensor. The branches of a `closed` conditional own nothing from outside it. Returns the
@@ -344,6 +346,7 @@ impl<'p> Pass<'p> {
                 }
                 let verdict = match form {
                     AliasForm::InPlace => self.base(run, result, &taken),
+                    _ if !self.overwrites => Err((Obstacle::KernelForm, None)),
                     _ => self.donor(run, result, &taken).map(|operand| (operand, None)),
                 };
                 match verdict {

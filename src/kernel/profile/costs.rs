@@ -168,17 +168,6 @@ impl Costs {
         allocation: 0.35,
     };
 
-    /// A GPU's threads have no loop to start, and their neighbours' loads fill each cache line.
-    pub(super) const GPU: Self = Self {
-        item_setup: 0.0,
-        scalar_share: 1.0,
-        latency: 0.0,
-        unhidden: 1.0,
-        total_in_registers: 0.0,
-        lines_before_prefetch: 0.0,
-        ..Self::FUTHARK
-    };
-
     /// The native engine allocates, clears and checks nothing, and keeps every accumulator in a register.
     pub(super) const NATIVE: Self = Self {
         item_setup: 60.0,

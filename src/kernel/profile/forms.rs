@@ -7,7 +7,7 @@ use crate::kernel::{Backend, Target};
 pub(crate) enum Items {
     /// A box of the results, with arrays for its locals: a CPU's thread.
     Boxes,
-    /// One element, with scalars for its locals: a GPU's thread.
+    /// One element, with scalars for its locals, or one row that fits shared memory: a GPU's thread or block.
     Elements,
 }
 
@@ -54,6 +54,8 @@ pub(crate) struct Forms {
     pub writes: Writes,
     /// Whether a local is cleared when it is declared.
     pub clears_locals: bool,
+    /// Whether a kernel other than an `update` can store a result over an operand.
+    pub overwrites: bool,
 
     /// Recomputation tolerated before a value becomes a local, in operations per element. Each gives a draft.
     pub tolerances: &'static [f64],
@@ -107,8 +109,6 @@ pub(crate) struct Forms {
     pub light_steps: usize,
     /// The vectors of partial results that hide the latency of a fold's operator.
     pub fold_vectors: usize,
-    /// With [`Items::Elements`], the longest fold that is never spread over threads.
-    pub short_fold: usize,
     /// The most terms that one `f32` accumulator takes. It may be off by 10⁻⁴ by then, and longer sums drift.
     pub longest_sum: usize,
 }
@@ -131,6 +131,7 @@ impl Forms {
                 wave_bytes: 1 << 20,
             },
             clears_locals: true,
+            overwrites: true,
             tolerances: &[2.5, 40.0],
             unrolled_fold: 9,
             unrolled_products: 25,
@@ -159,14 +160,19 @@ impl Forms {
             light_body: 8,
             light_steps: 4,
             fold_vectors: 4,
-            short_fold: 32,
             longest_sum: 8192,
         }
     }
 
-    /// Futhark's GPU back ends, which flatten and lay out plain `map`s and `reduce`s themselves.
+    /// Futhark's GPU back ends. A row in shared memory costs about as much as in a CPU's first-level cache.
     pub(super) fn futhark_gpu(target: &Target) -> Self {
-        Self { items: Items::Elements, writes: Writes::Anywhere, tolerances: &[], ..Self::futhark(target) }
+        Self {
+            items: Items::Elements,
+            writes: Writes::Anywhere,
+            overwrites: false,
+            tolerances: &[2.5],
+            ..Self::futhark(target)
+        }
     }
 
     /// C with vector types. Vectors of 32 bytes mean AVX2's 16 registers; AVX-512 and NEON have 32.

@@ -48,8 +48,10 @@ pub(crate) struct Gpu {
     pub thread_elements: usize,
     /// The longest fold that one thread runs, however memory lies.
     pub short_fold: usize,
-    /// The terms that one thread folds in about the time of a launch.
+    /// A fold is cut into parts if a thread has more terms than it folds in the time of a launch, which it does
+    /// in about `launch_terms`. Each thread then keeps at least `least_terms`.
     pub launch_terms: usize,
+    pub least_terms: usize,
     /// The least bytes that are worth a launch to transpose them, so that warps read neighbours.
     pub least_transposed_bytes: usize,
 }
@@ -80,11 +82,7 @@ impl Gpu {
         thread_elements: 4,
         short_fold: 32,
         launch_terms: 64,
+        least_terms: 16,
         least_transposed_bytes: 1 << 20,
     };
-
-    /// The shared memory that is left for a block's rows, beside a value and a position of each thread for its folds.
-    pub fn row_bytes(&self) -> usize {
-        self.shared_bytes - self.block_threads * 2 * size_of::<u64>()
-    }
 }
