@@ -4,6 +4,9 @@
 Needs Linux, futhark and clang on PATH, a release build, and `pip install -r benches/requirements.txt`.
 The native engine takes part after `pip install .`, and TorchInductor where `torch` is installed.
 The other contenders of Eggja's go through Futhark. Every program's answer is checked before it is timed.
+
+With `--backend cuda`, `hip` or `opencl`, Eggja's Futhark runs on a GPU beside PyTorch and TorchInductor, all in full
+f32. Arguments and results stay on the device, and each run is awaited.
 """
 
 import argparse
@@ -22,12 +25,12 @@ from statistics import geometric_mean, median
 
 import rivals
 from cases import Case
-from compiled import Compiled
+from compiled import GPU_BACKENDS, Compiled
 from workloads import SUITES, make
 
 TARGET = Path(__file__).resolve().parent.parent / "target"
 MIB = 1 << 20
-NATIVE, ORT, INDUCTOR = "native", "onnxruntime", "inductor"
+NATIVE, ORT, PYTORCH, INDUCTOR = "native", "onnxruntime", "pytorch", "inductor"
 
 # `plain` is the heuristic's plan with no axis long enough for a register tile or a lane split.
 VARIANTS = {
@@ -36,10 +39,14 @@ VARIANTS = {
     "eager": ["--strategy=eager"],
     "plain": ["--strategy=heuristic", f"--vectorize-threshold={1 << 40}"],
 }
+CPU_CONTENDERS = [NATIVE, *VARIANTS, ORT, INDUCTOR]
+GPU_CONTENDERS = ["saturate", "heuristic", "eager", PYTORCH, INDUCTOR]
 # Each ratio is the first one's time over the second's.
 RATIOS = {
     "native speedup": (ORT, NATIVE),
     "speedup": (ORT, "saturate"),
+    "over pytorch": (PYTORCH, "saturate"),
+    "over inductor": (INDUCTOR, "saturate"),
     "search earns": ("heuristic", "saturate"),
     "forms earn": ("plain", "heuristic"),
 }
@@ -60,7 +67,7 @@ def measure(case: Case, args: argparse.Namespace, scratch: Path) -> Row:
     row = Row()
     timers: dict[str, Callable[[int], list[float]]] = {}
     for name in (name for name in VARIANTS if name in args.contenders):
-        program = Compiled(args.eggja, case, VARIANTS[name] + args.flags, args.threads, scratch / name)
+        program = Compiled(args.eggja, case, VARIANTS[name] + args.flags, args.backend, args.threads, scratch / name)
         timers[name] = program.times
         row.optimize_seconds[name], row.build_seconds[name] = program.optimize_seconds, program.build_seconds
         row.planned_bytes[name], row.peak_bytes[name] = program.planned_bytes, program.peak_bytes()
@@ -79,14 +86,21 @@ def measure(case: Case, args: argparse.Namespace, scratch: Path) -> Row:
         # A session's threads spin while it lives, so each turn gets a new one.
         timers[ORT] = lambda runs: rivals.times(rivals.onnxruntime(case, args.threads), runs)
         row.peak_bytes[ORT] = rivals.peak_bytes(rivals.onnxruntime, case, args.threads)
-    if INDUCTOR in args.contenders and importlib.util.find_spec("torch"):
+    for name in (name for name in (PYTORCH, INDUCTOR) if name in args.contenders and importlib.util.find_spec("torch")):
         import inductor
 
         try:
-            timers[INDUCTOR] = partial(rivals.times, inductor.prepare(case, args.threads))
-            row.peak_bytes[INDUCTOR] = rivals.peak_bytes(inductor.prepare, case, args.threads)
+            if args.backend in GPU_BACKENDS:
+                run = inductor.load(case, args.device, compiled=name == INDUCTOR)
+                peak = inductor.device_bytes(run, args.device)
+            else:
+                run = inductor.prepare(case, args.threads)
+                peak = rivals.peak_bytes(inductor.prepare, case, args.threads)
         except NotImplementedError as missing:
-            print(f"{case.folder.name}: not run on TorchInductor, for its {missing}", file=sys.stderr)
+            print(f"{case.folder.name}: not run on {name}, for its {missing}", file=sys.stderr)
+            continue
+        timers[name] = partial(rivals.times, run)
+        row.peak_bytes |= {} if peak is None else {name: peak}
     # The contenders take turns, so that a slow spell of the machine falls on all of them.
     turns = [{name: timer(args.runs) for name, timer in timers.items()} for _ in range(args.rounds)]
     row.seconds = {name: median(seconds for turn in turns for seconds in turn[name]) for name in timers}
@@ -106,7 +120,7 @@ def print_table(title: str, rows: dict[str, dict[str, float]]) -> None:
         print("|", " | ".join([first.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]), "|")
 
 
-def report(rows: dict[str, Row], threads: int) -> None:
+def report(rows: dict[str, Row], where: str) -> None:
     times, memory, builds = {}, {}, {}
     for name, row in rows.items():
         known = {ratio: pair for ratio, pair in RATIOS.items() if set(pair) <= row.seconds.keys()}
@@ -120,18 +134,35 @@ def report(rows: dict[str, Row], threads: int) -> None:
             builds.setdefault(name, {})[NATIVE] = row.build_seconds[NATIVE]
     ratios = {ratio: [row[ratio] for row in times.values() if ratio in row] for ratio in RATIOS}
     times["geometric mean"] = {ratio: geometric_mean(values) for ratio, values in ratios.items() if values}
-    print_table(f"Median milliseconds on {threads} threads, and ratios", times)
+    print_table(f"Median milliseconds {where}, and ratios", times)
     print_table(
         "Peak MiB beyond the arguments; `planned` is saturate's peak_bytes, `allowed` 1.25 times it + 4", memory
     )
     print_table("Seconds to optimize with saturate, to build its Futhark, and to open a native session", builds)
 
 
+def unusable(args: argparse.Namespace) -> str | None:
+    """Why the contenders cannot run on the back end, if they cannot."""
+    on_gpu = args.backend in GPU_BACKENDS
+    if others := [name for name in args.contenders if name not in (GPU_CONTENDERS if on_gpu else CPU_CONTENDERS)]:
+        return f"{', '.join(others)} cannot be timed {'with' if on_gpu else 'without'} a GPU --backend"
+    if on_gpu and {PYTORCH, INDUCTOR} & set(args.contenders):
+        if not importlib.util.find_spec("torch"):
+            return "PyTorch is not installed: `pip install torch`, or name other --contenders"
+        import inductor
+
+        if why := inductor.lacks(args.device):
+            return f"PyTorch cannot use --device {args.device}: {why}"
+    return None
+
+
 def main() -> None:
-    names, contenders = [name for suite in SUITES.values() for name in suite], [NATIVE, *VARIANTS, ORT, INDUCTOR]
+    names = [name for suite in SUITES.values() for name in suite]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("workloads", nargs="*", default=["standard"], help=f"of {', '.join([*SUITES, *names])}")
-    parser.add_argument("--contenders", nargs="+", default=contenders, choices=contenders)
+    parser.add_argument("--contenders", nargs="+", choices=[*CPU_CONTENDERS, PYTORCH], help="all by default")
+    parser.add_argument("--backend", choices=GPU_BACKENDS, help="Futhark's, to time on a GPU and not on the CPU")
+    parser.add_argument("--device", default="cuda", help="PyTorch's name for that GPU; on ROCm it is `cuda` too")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=3, help="turns that each contender takes")
     parser.add_argument("--runs", type=int, default=7, help="timed runs in a turn")
@@ -141,6 +172,11 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="also write every figure here")
     parser.add_argument("--make-only", action="store_true", help="make the workloads, and measure nothing")
     args = parser.parse_args()
+    on_gpu = args.backend is not None
+    args.contenders = args.contenders or (GPU_CONTENDERS if on_gpu else CPU_CONTENDERS)
+    args.backend = args.backend or ("c" if args.threads == 1 else "multicore")
+    if not args.make_only and (why := unusable(args)):
+        parser.error(why)
     chosen = [name for word in args.workloads for name in SUITES.get(word, [word])]
     if unknown := [name for name in chosen if name not in names and not Case(args.cases / name).model.exists()]:
         parser.error(f"no such workload: {', '.join(unknown)}")
@@ -158,7 +194,7 @@ def main() -> None:
             if args.json:
                 args.json.write_text(json.dumps({name: asdict(row) for name, row in rows.items()}, indent=2) + "\n")
     if rows:
-        report(rows, args.threads)
+        report(rows, f"with `{args.backend}`" if on_gpu else f"on {args.threads} threads")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import subprocess
 import time
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ import futhark_data
 import numpy as np
 from cases import Array, Case
 
+GPU_BACKENDS = ["cuda", "hip", "opencl"]
 TOOLCHAIN = {
     "CC": "clang",
     "CFLAGS": "-O3 -march=native -mprefer-vector-width=512 -ffp-contract=off -fbracket-depth=16384 -std=c99",
@@ -37,10 +39,9 @@ def futhark_type(value: Array) -> str:
 class Compiled:
     """One built program, in a folder of its own."""
 
-    def __init__(self, eggja: Path, case: Case, flags: list[str], threads: int, folder: Path) -> None:
-        self.case, self.folder = case, folder
-        self.backend = "c" if threads == 1 else "multicore"
-        self.options = ["--num-threads", str(threads)] if threads > 1 else []
+    def __init__(self, eggja: Path, case: Case, flags: list[str], backend: str, threads: int, folder: Path) -> None:
+        self.case, self.folder, self.backend = case, folder, backend
+        self.options = ["--num-threads", str(threads)] if backend == "multicore" else []
         flags = [*flags, "--backend", self.backend, "--threads", str(threads)]
         flags += [f"--donate={name}" for name in case.donations()]
         self.optimize_seconds = timed([eggja, "optimize", case.model, "-o", folder, "--inputs", case.data, *flags])
@@ -63,7 +64,18 @@ class Compiled:
         return [float(word) / 1e6 for word in (self.folder / "times").read_text().split()]
 
     def peak_bytes(self) -> int:
-        """The peak resident memory of one run, less that of a program that only reads the same arguments."""
+        """The peak memory of one run beyond its arguments."""
+        return self.device_bytes() if self.backend in GPU_BACKENDS else self.resident_bytes()
+
+    def device_bytes(self) -> int:
+        """As Futhark's own log of its allocations has it."""
+        with self.feed.open("rb") as feed:
+            done = subprocess.run([self.folder / "program", "-n", "-D"], stdin=feed, capture_output=True, check=True)
+        peak = max(map(int, re.findall(rb"now allocated: (\d+) bytes", done.stderr)), default=0)
+        return max(peak - sum(value.nbytes for value in values(self.feed.read_bytes()) if value.ndim), 0)
+
+    def resident_bytes(self) -> int:
+        """The process's, less that of a program that only reads the same arguments."""
         launcher, idle = self.folder / "peak", self.folder / "idle.fut"
         timed([TOOLCHAIN["CC"], "-o", launcher, Path(__file__).with_name("peak.c")])
         parameters = (f"(_a{at}: {futhark_type(value)})" for at, value in enumerate(values(self.feed.read_bytes())))

@@ -1,4 +1,4 @@
-"""A workload on TorchInductor: the ONNX graph is traced into PyTorch operators, and those are compiled."""
+"""A workload on PyTorch: the ONNX graph is traced into its operators, which TorchInductor may then compile."""
 
 import tempfile
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 import torch
-from cases import Array, Case
+from cases import Case
 from onnx import helper, numpy_helper
 from rivals import Runner
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -87,13 +87,17 @@ def folded(case: Case) -> onnx.GraphProto:
         return onnx.load(options.optimized_model_filepath).graph
 
 
-def prepare(case: Case, threads: int) -> Runner:
-    """The compiled workload. Raises NotImplementedError for one that has other operators, such as a loop."""
-    graph, inputs = folded(case), {name: torch.tensor(value) for name, value in case.tensors("input").items()}
+def load(case: Case, device: str, compiled: bool) -> Callable[[], list[Any]]:
+    """The workload, with its inputs and results on `device`, and its answer checked.
+
+    Raises NotImplementedError for one that has other operators, such as a loop.
+    """
+    graph = folded(case)
+    inputs = {name: torch.tensor(value, device=device) for name, value in case.tensors("input").items()}
     if missing := {node.op_type for node in graph.node} - OPERATORS.keys():
         raise NotImplementedError(", ".join(sorted(missing)))
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    weights = {name: torch.tensor(array) for name, array in arrays.items()}
+    weights = {name: torch.tensor(array, device=device) for name, array in arrays.items()}
 
     def operand(values: dict[str, Any], kind: str, place: int, name: str) -> Any:
         plain = kind in TAKE_LISTS or (kind in ("Pow", "Clip") and name in arrays and arrays[name].ndim == 0)
@@ -109,20 +113,51 @@ def prepare(case: Case, threads: int) -> Runner:
         results = [values[output.name] for output in graph.output]
         # A donated input takes the first unclaimed result of its shape, which lets Inductor write in place.
         unclaimed = list(range(len(results)))
-        for donor in map(values.__getitem__, case.donations()):
+        for donor in map(values.__getitem__, case.donations() if compiled else []):
             at = next(at for at in unclaimed if results[at].shape == donor.shape)
             unclaimed.remove(at)
             results[at] = donor.copy_(results[at])
         return results
 
-    torch.set_num_threads(threads)
+    # On a GPU, PyTorch would otherwise round the operands of convolutions to TF32.
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
     torch.set_grad_enabled(False)
-    torch.compiler.reset()
-    traced = make_fx(interpret)(*(value.clone() for value in inputs.values()))
-    compiled = torch.compile(traced, fullgraph=True, dynamic=False, options={"freezing": True})
+    function = make_fx(interpret)(*(value.clone() for value in inputs.values()))
+    if compiled:
+        torch.compiler.reset()
+        function = torch.compile(function, fullgraph=True, dynamic=False, options={"freezing": True})
 
-    def run() -> list[Array]:
-        return [result.numpy() for result in compiled(*inputs.values())]
+    def run() -> list[Any]:
+        results = list(function(*inputs.values()))
+        torch.get_device_module(device).synchronize(device)
+        return results
 
-    case.check(run(), "TorchInductor")
+    case.check([result.cpu().numpy() for result in run()], "TorchInductor" if compiled else "PyTorch")
     return run
+
+
+def prepare(case: Case, threads: int) -> Runner:
+    """The compiled workload on the CPU."""
+    torch.set_num_threads(threads)
+    run = load(case, "cpu", compiled=True)
+    return lambda: [result.numpy() for result in run()]
+
+
+def lacks(device: str) -> str | None:
+    """Why PyTorch cannot compute on `device`, if it cannot."""
+    try:
+        torch.zeros(1, device=device)
+    except (AssertionError, RuntimeError) as error:
+        return str(error).splitlines()[0]
+    return None
+
+
+def device_bytes(run: Callable[[], list[Any]], device: str) -> int | None:
+    """How far one run raises the memory that PyTorch has allocated on `device`, if it counts that there."""
+    module = torch.get_device_module(device)
+    if not hasattr(module, "max_memory_allocated"):
+        return None
+    module.reset_peak_memory_stats(device)
+    before = module.memory_allocated(device)
+    run()
+    return int(module.max_memory_allocated(device) - before)
