@@ -5,10 +5,12 @@
 //! items' order. Within that pass such an array is addressed from the start of the item's part, and a part of one
 //! element is loaded with no coordinates. Only a [`GpuForm::Scatter`] stores anywhere else.
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::{Body, FoldForm, Loop, Loops, Pass, Place, Spread, Stmt, ValueId};
 use crate::ir::index::{Index, Var};
+use crate::kernel::ArrayId;
 use crate::kernel::gpu::{Axis, points};
 use crate::kernel::profile::Gpu;
 
@@ -43,11 +45,32 @@ impl Loops {
         self.passes.iter().any(|pass| pass.gpu_form().is_some())
     }
 
-    /// The bytes of the arrays that lie between passes.
+    /// How far the scratch arrays take the kernel's memory beyond that of its results. An array is allocated for the
+    /// first pass that names it, and a scratch array is freed after the last.
     pub fn scratch_bytes(&self) -> usize {
-        let scratch =
-            self.memories.iter().enumerate().filter(|&(number, memory)| memory.place == Place::Scratch(number));
-        scratch.map(|(_, memory)| memory.elements() * memory.dtype.size()).sum()
+        // The bytes of each place, and its first and last pass.
+        let mut lives: FxHashMap<Place, (usize, usize, usize)> = FxHashMap::default();
+        for (time, pass) in self.passes.iter().enumerate() {
+            let mut note = |memory: ArrayId| {
+                let memory = &self.memories[memory];
+                lives.entry(memory.place).or_insert((memory.elements() * memory.dtype.size(), time, time)).2 = time;
+            };
+            for stmt in &pass.body {
+                stmt.walk(&mut |leaf| {
+                    let loads = leaf.bodies().into_iter().flat_map(Body::loads).map(|load| load.0);
+                    loads.chain(leaf.target()).for_each(&mut note);
+                });
+            }
+        }
+        let held = |time: usize| -> usize {
+            let bytes = lives.iter().map(|(place, &(bytes, first, last))| match place {
+                Place::Scratch(_) if (first..=last).contains(&time) => bytes,
+                Place::Result(_) if first <= time => bytes,
+                _ => 0,
+            });
+            bytes.sum()
+        };
+        (0..self.passes.len()).map(held).max().unwrap_or(0).saturating_sub(held(self.passes.len()))
     }
 }
 

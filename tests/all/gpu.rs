@@ -121,6 +121,7 @@ fn every_form_is_right_on_opencl_and_takes_the_planned_memory() {
     let toolchain = Toolchain::with_c_compiler("clang -O0").unwrap();
     let toolchain = toolchain.cache_in(Path::new(env!("CARGO_TARGET_TMPDIR")).join("builds"));
     let executable = toolchain.build(&together(&optimized), Backend::OpenCl).unwrap();
+    let mut misplanned = Vec::new();
     for (number, (program, optimized)) in programs.iter().zip(&optimized).enumerate() {
         let (source, inputs) = (FORMS[number].0, import::draw_inputs(program, 1).unwrap());
         let (arguments, wanted) = ([optimized.weights(), &inputs].concat(), program.run(&inputs).unwrap());
@@ -144,8 +145,11 @@ fn every_form_is_right_on_opencl_and_takes_the_planned_memory() {
         let peak = most - before - arguments.iter().map(|value| value.bytes().len()).sum::<usize>();
         // A scalar lies in the plan's memory, but perhaps not in the device's.
         let planned = optimized.plan().peak_bytes();
-        assert!(peak.abs_diff(planned) <= 64, "{source}: {peak} bytes, but {planned} were planned");
+        if peak.abs_diff(planned) > 64 {
+            misplanned.push(format!("{source}: {peak} bytes, but {planned} were planned"));
+        }
     }
+    assert!(misplanned.is_empty(), "{misplanned:#?}");
 }
 
 /// ResNet-18, with its normalizations folded into its convolutions.
