@@ -74,7 +74,13 @@ impl Tally<'_> {
         (memory.elements() * memory.dtype.size()) as f64
     }
 
-    /// Counts `pass`, and gives the threads that it keeps busy.
+    /// How many times faster `threads` finish than one. Few wait for their own instructions and loads, and many
+    /// for each other.
+    fn speedup(&self, threads: f64) -> f64 {
+        1.0 / (1.0 / threads + 1.0 / self.gpu.threads as f64)
+    }
+
+    /// Counts `pass`, and gives how many times faster it runs than one thread would.
     fn pass(&mut self, pass: &Pass) -> f64 {
         let (gpu, items) = (self.gpu, pass.items() as f64);
         let each = Threads { axes: &pass.grid, runs: items };
@@ -88,23 +94,23 @@ impl Tally<'_> {
             (Some(GpuForm::Transpose), [Stmt::Sweep(sweep)]) => {
                 sweep.body.loads().for_each(|(memory, _)| self.fetched[memory] += self.bytes(memory));
                 self.store(sweep.store.memory, items);
-                items
+                self.speedup(items)
             }
             (Some(GpuForm::Blocks { threads }), body) => {
                 let threads = items * threads.next_multiple_of(gpu.warp) as f64;
                 self.instructions += threads * coordinates;
                 body.iter().for_each(|stmt| self.shared(stmt, items, threads));
-                threads
+                self.speedup(threads)
             }
             (Some(GpuForm::Scans), [stmt]) => {
                 let terms = items * stmt.shared_loop().map_or(1.0, |steps| steps.extent as f64);
                 self.shared(stmt, items, terms);
-                terms
+                self.speedup(terms)
             }
             (_, body) => {
                 self.instructions += items * coordinates;
                 body.iter().for_each(|stmt| self.alone(stmt, each));
-                items
+                self.speedup(items)
             }
         }
     }

@@ -8,7 +8,7 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::{Body, FoldForm, Loop, Loops, Pass, Place, Spread, Stmt, ValueId};
+use super::{Body, Destination, FoldForm, Loop, Loops, Pass, Place, Spread, Stmt, ValueId};
 use crate::ir::index::{Index, Var};
 use crate::kernel::ArrayId;
 use crate::kernel::gpu::{Axis, points};
@@ -46,8 +46,9 @@ impl Loops {
     }
 
     /// How far the scratch arrays take the kernel's memory beyond that of its results. An array is allocated for the
-    /// first pass that names it, and a scratch array is freed after the last.
-    pub fn scratch_bytes(&self) -> usize {
+    /// first pass that names it, and a scratch array is freed after the last. A result that is part of a buffer has
+    /// its memory from the start, but only threads and blocks store straight into it.
+    pub fn scratch_bytes(&self, destinations: &[Destination]) -> usize {
         // The bytes of each place, and its first and last pass.
         let mut lives: FxHashMap<Place, (usize, usize, usize)> = FxHashMap::default();
         for (time, pass) in self.passes.iter().enumerate() {
@@ -62,9 +63,14 @@ impl Loops {
                 });
             }
         }
+        let is_direct =
+            |time: usize| matches!(self.passes[time].gpu_form(), Some(GpuForm::Threads | GpuForm::Blocks { .. }));
         let held = |time: usize| -> usize {
-            let bytes = lives.iter().map(|(place, &(bytes, first, last))| match place {
+            let bytes = lives.iter().map(|(&place, &(bytes, first, last))| match place {
                 Place::Scratch(_) if (first..=last).contains(&time) => bytes,
+                Place::Result(result) if destinations[result] == Destination::Part => {
+                    if first == time && !is_direct(time) { bytes } else { 0 }
+                }
                 Place::Result(_) if first <= time => bytes,
                 _ => 0,
             });

@@ -3,13 +3,12 @@
 use super::arena::{self, Need};
 use super::sharing::{LaunchMode, MemoryPressure, Sharing, share};
 use super::timeline::{Run, Time, Timeline};
-use super::{BufferId, Home, Totals, traits};
+use super::{BufferId, Home, Totals, gpu, traits};
 use crate::Result;
 use crate::ir::regions::Function;
 use crate::ir::{Program, TensorType};
 use crate::kernel::profile::Items;
-use crate::kernel::{Kernel, Profile, Target};
-use crate::loops::{Destination, lower};
+use crate::kernel::{Profile, Target};
 use crate::select::Choice;
 
 /// The order of the launches and the confirmed aliases, which settle cost and peak.
@@ -36,10 +35,9 @@ pub(crate) fn build<'a>(
 ) -> Result<Draft<'a>> {
     let line = Timeline::new(program, function, choices, weights, target)?;
     let profile = Profile::new(target);
-    let working: Vec<usize> = line.runs().map(|(_, run)| working_bytes(&run.launch.kernel, &profile)).collect();
     let attempt = |pressure| {
         let sharing = share(&line, &program.inputs, pressure, profile.forms.overwrites);
-        (totals(&line, &sharing, &working, &profile), sharing)
+        (totals(&line, &sharing, &profile), sharing)
     };
     let mut best = attempt(MemoryPressure::Low);
     for pressure in [MemoryPressure::Medium, MemoryPressure::High] {
@@ -99,48 +97,26 @@ pub(super) fn outcome(run: &Run<'_>, mode: LaunchMode) -> Option<(f64, Option<us
     }
 }
 
-/// The memory that `kernel` takes beside its operands and results. A GPU keeps an item's locals on the chip, and
-/// needs memory only between its passes.
-fn working_bytes(kernel: &Kernel, profile: &Profile) -> usize {
-    match profile.forms.items {
-        Items::Boxes => traits::local_bytes(kernel) * traits::workers(kernel, &profile.target),
-        Items::Elements => lower(kernel, &vec![Destination::Fresh; kernel.results().count()], profile).scratch_bytes(),
-    }
-}
-
-/// `working` has the [`working_bytes`] of each run.
-fn totals(line: &Timeline<'_>, sharing: &Sharing, working: &[usize], profile: &Profile) -> Totals {
+fn totals(line: &Timeline<'_>, sharing: &Sharing, profile: &Profile) -> Totals {
     let (mut cost, mut kernels, mut bytes_moved) = (0.0, 0, 0u64);
-    let mut locals = Vec::new();
-    for ((time, run), &bytes) in line.runs().zip(working) {
+    let on_gpu = profile.forms.items == Items::Elements;
+    let mut locals = if on_gpu { gpu::copies(line, sharing) } else { Vec::new() };
+    for (time, run) in line.runs() {
         let Some((once, skipped)) = outcome(run, sharing.modes[time]) else { continue };
         let kernel = &run.launch.kernel;
         cost += once * run.trips as f64;
         kernels += usize::from(!kernel.stages.is_empty());
         bytes_moved = bytes_moved.saturating_add(traits::bytes_moved(kernel, skipped).saturating_mul(run.trips));
+        let bytes = if on_gpu {
+            gpu::working_bytes(run, sharing, profile)
+        } else {
+            traits::local_bytes(kernel) * traits::workers(kernel, &profile.target)
+        };
         locals.push(Need { bytes, from: time, to: time });
-    }
-    if profile.forms.items == Items::Elements {
-        locals.extend(first_values(line, sharing));
     }
     let allocations = allocation_needs(sharing, &lifetimes(line, sharing));
     let peak_bytes = arena::peak(allocations.into_iter().flatten().chain(locals), line.events.len());
     Totals { cost: cost.into(), kernels, bytes_moved, peak_bytes }
-}
-
-/// On a GPU each trip of a loop allocates its next values, and the first values are held until the loop ends.
-/// So it takes one more copy than the two that the plan swaps. Where the first is an input, so does its result.
-fn first_values<'a>(line: &'a Timeline<'_>, sharing: &'a Sharing) -> impl Iterator<Item = Need> + 'a {
-    let allocation = |tensor: BufferId| sharing.assignments[tensor.0].allocation;
-    line.loops.iter().flat_map(move |looped| {
-        let swapped =
-            looped.carried.iter().filter(move |carried| allocation(carried.next) != allocation(carried.current));
-        swapped.map(move |carried| {
-            let is_input = sharing.allocations[allocation(carried.initial)].home != Home::Arena;
-            let to = if is_input { line.last_needed(carried.result) } else { looped.times[1] };
-            Need { bytes: line.tensor(carried.current).ty.bytes(), from: looped.times[0], to }
-        })
-    })
 }
 
 /// The first and last time at which each tensor's memory is set aside.

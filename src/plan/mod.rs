@@ -10,6 +10,7 @@ mod cover;
 mod draft;
 mod fabric;
 mod finish;
+mod gpu;
 mod json;
 mod lowered;
 pub(crate) mod nest;
@@ -131,7 +132,8 @@ impl Plan {
         self.totals.bytes_moved
     }
 
-    /// The most memory live at once beyond inputs and weights. Outputs and locals count.
+    /// The most memory live at once beyond inputs and weights. Outputs and locals count. On a GPU, locals do not,
+    /// and the arrays between a kernel's launches do.
     pub fn peak_bytes(&self) -> usize {
         self.totals.peak_bytes
     }

@@ -80,8 +80,10 @@ impl Passes<'_> {
             }
         }
         let widest = body.iter().filter_map(Stmt::shared_loop).map(|each| each.extent).max().unwrap_or(1);
-        // A power of two, so that whole pieces of a row are never more than was allowed for.
-        let threads = widest.div_ceil(gpu.thread_elements).next_power_of_two().clamp(gpu.warp, gpu.block_threads);
+        // A power of two, so that whole pieces of a row are never more than was allowed for. Few rows take all the
+        // threads that they can.
+        let wanted = widest.div_ceil(gpu.thread_elements).max(gpu.threads / points(&self.items));
+        let threads = wanted.clamp(gpu.warp, gpu.block_threads).next_power_of_two();
         self.push(self.items.clone(), GpuForm::Blocks { threads: threads.min(widest) }, body);
     }
 
