@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::study::Part;
 use crate::rules::analysis::Graph;
 use crate::rules::attr::Sort;
+use crate::rules::join::complete;
 use crate::rules::lang::Head;
 use crate::rules::rewrite::{Production, Refusal, patterns};
 use crate::rules::term::Term;
@@ -38,11 +39,15 @@ pub(super) fn nearest(part: &Part<'_>, production: &Production, unhindered: &str
         Some(_) => usize::MAX - 1,
         None => usize::MAX,
     };
-    let whole = matches(graph, &production.left, production.sort()).into_iter().rev();
+    let whole = whole_matches(graph, production).into_iter().rev();
     let tried = whole.map(|(class, subst)| (production.build(graph, class, &subst).err(), class, subst));
     if let Some((refusal, class, subst)) = tried.max_by_key(|(refusal, ..)| nearness(refusal)) {
         let reason = refusal.as_ref().map_or(unhindered.into(), |refusal| production.explain(refusal));
         return ((usize::MAX, nearness(&refusal)), miss(part, production, class, &subst, reason));
+    }
+    if let Some((class, subst)) = matches(graph, &production.left, production.sort()).first() {
+        let reason = "one left side matches here, but nothing beside it matches the others".into();
+        return ((usize::MAX, 0), miss(part, production, *class, subst, reason));
     }
     // The pattern is cut off before each of its demands in turn, until what is left has no match.
     let mut last = None;
@@ -63,8 +68,17 @@ pub(super) fn nearest(part: &Part<'_>, production: &Production, unhindered: &str
     ((kept, 0), miss(part, production, class, &subst, reason))
 }
 
+/// The matches of all the left sides of `production`.
+pub(super) fn whole_matches(graph: &Graph, production: &Production) -> Vec<(Id, Subst)> {
+    let mut found = Vec::new();
+    for (class, own) in matches(graph, &production.left, production.sort()) {
+        found.extend(complete(graph, &production.others, class, own).into_iter().map(|subst| (class, subst)));
+    }
+    found
+}
+
 /// The matches of `pattern`, in every order of its commutative operands.
-pub(super) fn matches(graph: &Graph, pattern: &Term, sort: Sort) -> Vec<(Id, Subst)> {
+fn matches(graph: &Graph, pattern: &Term, sort: Sort) -> Vec<(Id, Subst)> {
     let orders = patterns(pattern).unwrap_or_default();
     let places = candidates(graph, pattern, sort).into_iter().flat_map(|class| orders.iter().map(move |o| (class, o)));
     let found = places.filter_map(|(class, order)| order.search_eclass_with_limit(graph, class, MAX_MATCHES));

@@ -54,7 +54,7 @@ pub(crate) struct Context {
     pub feeds_a_step: bool,
     /// About what share of it the outputs need.
     pub demand: f32,
-    /// How many operations of the source program read it.
+    /// How many operations and outputs of the source program read it.
     pub uses: u32,
 }
 
@@ -103,6 +103,8 @@ pub(crate) struct Analyzer {
     pub made: Vec<(std::ops::Range<usize>, egg::Symbol)>,
     /// Whether there is any pinned buffer.
     pub has_pins: bool,
+    /// Whether a rule has taken too many steps at a match.
+    pub is_exhausted: bool,
     /// The first law that was broken.
     pub fault: Option<String>,
 }

@@ -1,123 +1,160 @@
-//! A term with its variables filled in, typed but not yet in the e-graph.
+//! Tensors that a rule has made, typed but not yet in the e-graph.
 //!
 //! A right side is checked in full before any of it is added, so a rule that declines leaves
 //! nothing behind.
 
+use std::sync::{Arc, OnceLock};
+
 use egg::{ENodeOrVar, Id, PatternAst, Subst, Var};
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
-use super::analysis::Graph;
-use super::attr::{Attr, Sort};
+use super::analysis::{Facts, Graph, derive};
 use super::lang::{Head, Node, Type};
-use super::rewrite::{Refusal, Variable};
-use super::term::{Bindings, Term};
+use super::term::commutes;
 use super::value::Val;
-use crate::ir::{BinaryOp, Op, Scalar, TensorType, UnaryOp};
+use crate::Result;
+use crate::error::ensure;
+use crate::ir::Op;
 
-#[derive(Default)]
+/// The deepest nesting of a made tensor, since walking one recurses.
+const MAX_DEPTH: usize = 512;
+/// A made tensor of more nodes than this, counted as a tree, is not looked for in the e-graph.
+const MAX_LOOKED_UP: usize = 256;
+
+/// A tensor or a buffer.
+#[derive(Debug)]
+pub(crate) struct Made {
+    /// A leaf, or a head whose children are those below.
+    node: Node,
+    children: SmallVec<[Val; 3]>,
+    pub ty: Type,
+    depth: usize,
+    size: usize,
+    facts: OnceLock<Facts>,
+}
+
+/// Two are equal only if they are one. [`Made::class`] tells more.
+impl PartialEq for Made {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
+/// The type of a value as the child of a node.
+pub(super) fn type_of(graph: &Graph, value: &Val) -> Option<Type> {
+    match value {
+        Val::Class(class) => Some(graph[*class].data.ty.clone()),
+        Val::Made(made) => Some(made.ty.clone()),
+        other => other.to_attr().map(Type::Attr),
+    }
+}
+
+impl Made {
+    /// A literal or an iota.
+    pub fn leaf(op: Op) -> Option<Val> {
+        let ty = Type::Tensor(op.infer(&[]).ok()?.into());
+        let (node, facts) = (Node::Leaf(op.into()), OnceLock::new());
+        Some(Val::Made(Self { node, children: SmallVec::new(), ty, depth: 1, size: 1, facts }.into()))
+    }
+
+    /// The node with these children, or why they do not fit.
+    pub fn apply(graph: &Graph, head: Head, children: SmallVec<[Val; 3]>) -> Result<Val> {
+        let mut types: SmallVec<[Type; 3]> = SmallVec::new();
+        let (mut depth, mut size) = (1, 1usize);
+        for (child, &sort) in children.iter().zip(head.children()) {
+            let ty = type_of(graph, child).filter(|ty| ty.sort() == sort);
+            types.push(ty.ok_or_else(|| crate::Error::invalid(format!("a function did not give a valid {sort}")))?);
+            if let Val::Made(made) = child {
+                (depth, size) = (depth.max(made.depth + 1), size.saturating_add(made.size));
+            }
+        }
+        ensure!(depth <= MAX_DEPTH, "it nests deeper than the limit of {MAX_DEPTH}");
+        let ty = head.infer(&types.iter().collect::<SmallVec<[_; 5]>>())?;
+        Ok(Val::Made(Self { node: Node::new(head, []), children, ty, depth, size, facts: OnceLock::new() }.into()))
+    }
+
+    /// The class of the e-graph that already has it, if one has.
+    pub fn class(&self, graph: &Graph) -> Option<Id> {
+        let Some(head) = self.node.head() else { return graph.lookup(self.node.clone()) };
+        if self.size > MAX_LOOKED_UP {
+            return None;
+        }
+        let class_of = |child: &Val| match child {
+            Val::Class(class) => Some(*class),
+            Val::Made(made) => made.class(graph),
+            other => graph.lookup(Node::Attr(other.to_attr()?)),
+        };
+        let ids: SmallVec<[Id; 5]> = self.children.iter().map(class_of).collect::<Option<_>>()?;
+        let exchanged = || commutes(&self.children[0]).then(|| graph.lookup(Node::new(head, [ids[0], ids[2], ids[1]])));
+        graph.lookup(Node::new(head, ids.iter().copied())).or_else(|| exchanged()?)
+    }
+
+    /// What follows from its own operation and operands.
+    pub fn facts<'a>(&'a self, graph: &'a Graph) -> &'a Facts {
+        self.facts.get_or_init(|| {
+            let operands: SmallVec<[&Facts; 3]> = self.children.iter().filter_map(|child| child.facts(graph)).collect();
+            let types: SmallVec<[Type; 3]> = self.children.iter().filter_map(|child| type_of(graph, child)).collect();
+            let op = match &self.node {
+                Node::Apply(head, _) => head.op(&types.iter().collect::<Vec<_>>()),
+                leaf => leaf.op(|_| &self.ty),
+            };
+            derive(self.node.head(), op.as_ref(), &operands, self.ty.clone())
+        })
+    }
+
+    /// Its operation, if it is a literal or an iota.
+    pub fn as_leaf(&self) -> Option<&Op> {
+        if let Node::Leaf(op) = &self.node { Some(op) } else { None }
+    }
+}
+
+/// A right side in the form that egg adds.
 pub(crate) struct Built {
     pub ast: PatternAst<Node>,
     /// The type of each entry of `ast`.
     pub types: Vec<Type>,
-    /// The class of each variable of `ast`. They are numbered after the rule's own.
+    /// The class of each variable of `ast`.
     pub subst: Subst,
 }
 
-pub(super) struct Instantiation<'a> {
-    pub variables: &'a [Variable],
-    pub graph: &'a Graph,
-    pub bindings: &'a Bindings,
-    pub built: Built,
+impl Built {
+    /// `value` beside the match `subst` of a rule that has this many variables. Its own are numbered after those.
+    pub fn new(graph: &Graph, value: &Val, subst: &Subst, variables: usize) -> Option<Self> {
+        let built = Self { ast: PatternAst::default(), types: Vec::new(), subst: subst.clone() };
+        let mut writer = Writer { graph, variables, built, written: FxHashMap::default() };
+        writer.append(value)?;
+        Some(writer.built)
+    }
 }
 
-impl Instantiation<'_> {
-    /// Appends `term`, which stands where a `sort` belongs. A number takes the type `wanted`.
-    pub fn term<'t>(&mut self, term: &'t Term, sort: Sort, wanted: Option<TensorType>) -> Result<Id, Refusal<'t>> {
-        if let Term::Node(head, children) = term {
-            return self.node(*head, children, wanted);
-        }
-        let literal = |value, shape| Node::Leaf(Op::Literal(value, shape).into());
-        let node = match term.eval(self.graph, self.bindings).map_err(Refusal::Declined)? {
+struct Writer<'a> {
+    graph: &'a Graph,
+    variables: usize,
+    built: Built,
+    written: FxHashMap<*const Made, Id>,
+}
+
+impl Writer<'_> {
+    fn append(&mut self, value: &Val) -> Option<Id> {
+        let entry = match value {
             Val::Class(class) => {
-                let var = Var::from_u32((self.variables.len() + self.built.types.len()) as u32);
-                self.built.subst.insert(var, class);
-                self.built.types.push(self.graph[class].data.ty.clone());
-                return Ok(self.built.ast.add(ENodeOrVar::Var(var)));
+                let var = Var::from_u32((self.variables + self.built.types.len()) as u32);
+                self.built.subst.insert(var, *class);
+                ENodeOrVar::Var(var)
             }
-            Val::Literal(value, shape) => literal(value, shape.to_vec()),
-            Val::Table(values, map) => {
-                let flat = self.table(&values)?;
-                if map.is_identity(&[values.len()]) {
-                    return Ok(flat);
+            Val::Made(made) => {
+                if let Some(&id) = self.written.get(&Arc::as_ptr(made)) {
+                    return Some(id);
                 }
-                Node::new(Head::View, [self.add(Node::Attr(Attr::Map(map)))?, flat])
+                let ids: SmallVec<[Id; 5]> =
+                    made.children.iter().map(|child| self.append(child)).collect::<Option<_>>()?;
+                self.written.insert(Arc::as_ptr(made), self.built.types.len().into());
+                ENodeOrVar::ENode(made.node.head().map_or_else(|| made.node.clone(), |head| Node::new(head, ids)))
             }
-            Val::Number(number) if sort == Sort::Tensor => {
-                let untyped = format_args!("nothing gives {number} a type; write `(like {number} ?x)`");
-                let ty = wanted.ok_or_else(|| Refusal::IllTyped(untyped.to_string()))?;
-                let unfit = || Refusal::IllTyped(format!("{} has no {number}", ty.dtype));
-                literal(number.to_scalar(ty.dtype).ok_or_else(unfit)?, ty.shape)
-            }
-            other => {
-                let attr = other.to_attr().filter(|attr| attr.sort() == sort);
-                Node::Attr(attr.ok_or_else(|| Refusal::IllTyped(format!("a function did not give a valid {sort}")))?)
-            }
+            other => ENodeOrVar::ENode(Node::Attr(other.to_attr()?)),
         };
-        self.add(node)
-    }
-
-    /// Appends `values` as literals joined along one axis.
-    fn table(&mut self, values: &[Scalar]) -> Result<Id, Refusal<'static>> {
-        if values.iter().all(|value| *value == values[0]) {
-            return self.add(Node::Leaf(Op::Literal(values[0], vec![values.len()]).into()));
-        }
-        let (front, back) = values.split_at(values.len() / 2);
-        let children = [self.add(Node::Attr(Attr::Axis(0)))?, self.table(front)?, self.table(back)?];
-        self.add(Node::new(Head::Concat, children))
-    }
-
-    /// The type of a tensor or buffer appended earlier.
-    pub fn tensor(&self, id: Id) -> Option<&TensorType> {
-        self.built.types[usize::from(id)].tensor().map(|ty| &**ty)
-    }
-
-    fn node<'t>(&mut self, head: Head, children: &'t [Term], wanted: Option<TensorType>) -> Result<Id, Refusal<'t>> {
-        let mut ids = [None; 5];
-        // What takes its type or its value from the operands beside it goes after them.
-        let mut order: smallvec::SmallVec<[usize; 5]> = (0..children.len()).collect();
-        order.sort_by_key(|&at| match &children[at] {
-            Term::Derived(..) => 2,
-            child => u8::from(head.children()[at] == Sort::Tensor && child.is_untyped(self.variables)),
-        });
-        for at in order {
-            ids[at] = Some(match &children[at] {
-                Term::Derived(shorthand, list) => {
-                    let list = list.eval(self.graph, self.bindings).map_err(Refusal::Declined)?;
-                    let shapes = ids.iter().flatten().filter_map(|&id| Some(&self.tensor(id)?.shape[..]));
-                    let attr = list.list().and_then(|list| shorthand.attr(list, &shapes.collect::<Vec<_>>()));
-                    let unfit = || Refusal::IllTyped(format!("`{shorthand}` does not fit the shapes of its operands"));
-                    self.add(Node::Attr(attr.ok_or_else(unfit)?))?
-                }
-                child => self.term(child, head.children()[at], self.wanted_of(head, at, &ids, wanted.as_ref()))?,
-            });
-        }
-        self.add(Node::new(head, ids.into_iter().flatten()))
-    }
-
-    /// The type that child `at` must have, where its siblings or the node's own type tell.
-    fn wanted_of(&self, head: Head, at: usize, ids: &[Option<Id>], own: Option<&TensorType>) -> Option<TensorType> {
-        use BinaryOp::{Eq, Le, Lt};
-        let operator = ids[0].and_then(|id| self.built.types[usize::from(id)].attr());
-        let own = own.filter(|_| !matches!(operator, Some(Attr::Binary(Eq | Lt | Le) | Attr::Unary(UnaryOp::IsNan))));
-        match (head, at) {
-            (Head::Binary | Head::Select, 1 | 2) => ids[3 - at].and_then(|id| self.tensor(id)).or(own).cloned(),
-            (Head::Unary | Head::Load | Head::Bufferize | Head::Alias | Head::Arrange, _) => own.cloned(),
-            _ => None,
-        }
-    }
-
-    fn add(&mut self, node: Node) -> Result<Id, Refusal<'static>> {
-        let ty = node.infer(|child| &self.built.types[usize::from(child)]);
-        self.built.types.push(ty.map_err(|error| Refusal::IllTyped(error.to_string()))?);
-        Ok(self.built.ast.add(ENodeOrVar::ENode(node)))
+        self.built.types.push(type_of(self.graph, value)?);
+        Some(self.built.ast.add(entry))
     }
 }

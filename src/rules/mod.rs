@@ -6,10 +6,13 @@
 pub(crate) mod analysis;
 pub(crate) mod attr;
 pub(crate) mod build;
+pub(crate) mod define;
+pub(crate) mod evaluate;
 pub(crate) mod formula;
 pub(crate) mod functions;
 mod geometry;
 pub(crate) mod interval;
+pub(crate) mod join;
 pub(crate) mod lang;
 mod parse;
 mod resolve;
@@ -17,6 +20,7 @@ pub(crate) mod rewrite;
 mod rule;
 mod set;
 pub(crate) mod shorthand;
+mod special;
 pub(crate) mod term;
 pub(crate) mod value;
 

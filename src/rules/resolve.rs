@@ -1,15 +1,18 @@
 //! From forms to terms: names, arities, sorts and variables. Every error is recorded, and the rest of
 //! the form is still read, so that a file's errors come all at once.
 
+use std::sync::Arc;
+
 use super::attr::{Attr, Sort};
-use super::functions::{Function, Functions, Params};
+use super::functions::{Body, Function, Functions, Params};
 use super::lang::Head;
 use super::rewrite::{Action, Clause, Variable, Written};
 use super::shorthand::{MACROS, Shorthand, expand};
-use super::term::Term;
+use super::special::SPECIAL_FORMS;
+use super::term::{Special, Term};
 use super::value::{Number, Val};
 use crate::import::sexp::{Diagnostic, Form, Kind, Source};
-use crate::ir::{BinaryOp, Contraction, UnaryOp};
+use crate::ir::{BinaryOp, Contraction, DType, UnaryOp};
 
 /// Where in a rule a form is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +25,7 @@ pub(super) enum Place {
     Expression,
 }
 
-/// The scope of one direction of a rule.
+/// The scope of a definition, or of one direction of a rule.
 pub(super) struct Resolver<'a> {
     pub source: Source<'a>,
     pub functions: &'a Functions,
@@ -31,6 +34,8 @@ pub(super) struct Resolver<'a> {
     pub clauses: Vec<Clause>,
     /// Variables in forms that had an error. Their sorts are unknown, and they are not reported again.
     pub doubtful: Vec<String>,
+    /// The parameters that have not been used yet. Each takes the sort of its first use.
+    pub unsorted: Vec<usize>,
 }
 
 /// The head of the operator called `name`, and the attribute that the name itself gives.
@@ -68,19 +73,34 @@ impl Resolver<'_> {
         self.variables.len() - 1
     }
 
+    /// Adds a clause, which was written as `form`.
+    pub fn push(&mut self, action: Action, form: &Form) {
+        self.clauses.push(Clause { action, text: self.text(form), is_heuristic: false });
+    }
+
     pub fn find(&self, name: &str) -> Option<usize> {
         self.variables.iter().position(|variable| variable.name == name)
     }
 
     /// The sort of an expression, where the form alone tells it.
     pub fn sort_of(&self, form: &Form) -> Option<Sort> {
-        let function = |name: &str| Some(self.functions.0.get(name)?.result);
+        let function = |name: &str| Some(self.functions.by_name.get(name)?.result);
         match &form.kind {
-            Kind::Atom(atom) if atom.starts_with('?') => Some(self.variables[self.find(atom)?].sort),
+            Kind::Atom(atom) if atom.starts_with('?') => {
+                Some(self.variables[self.find(atom).filter(|var| !self.unsorted.contains(var))?].sort)
+            }
+            Kind::Atom(atom) if DType::from_name(atom).is_some() => function(atom).or(Some(Sort::DType)),
             Kind::Atom(atom) => Number::parse(atom).map(|_| Sort::Number).or_else(|| function(atom)),
             Kind::Text(_) => Some(Sort::Contraction),
             Kind::Array(_) => Some(Sort::List),
-            Kind::List(_) => function(form.call()?.0),
+            Kind::List(_) => function(form.call()?.0).or_else(|| match form.call()? {
+                ("if" | "when", [_, values @ ..]) => values.iter().find_map(|value| self.sort_of(value)),
+                ("let", [.., body]) => self.sort_of(body),
+                ("for", _) => Some(Sort::List),
+                (name, _) => operator_names()
+                    .any(|known| known == name)
+                    .then(|| operator(name).map_or(Sort::Tensor, |(head, _)| head.sort())),
+            }),
         }
     }
 
@@ -97,12 +117,20 @@ impl Resolver<'_> {
             });
         }
         // A pattern binds whatever stands in the place of a number or a call, and compares it afterwards.
-        if place == Place::Pattern && (matches!(term, Term::Call(..) | Term::Value(Val::Number(_))) || found != sort) {
+        let is_computed = matches!(term, Term::Call(..) | Term::Special(..) | Term::Value(Val::Number(_)));
+        if place != Place::Expression && matches!(term, Term::Value(Val::List(_))) {
+            return self.fail(form.error("a list here holds whole numbers, none negative"));
+        } else if place == Place::Pattern && (is_computed || found != sort) {
             let var = self.bind("", sort);
-            self.clauses.push(Clause { action: Action::Equal(var, term), text: self.text(form) });
+            self.push(Action::Equal(var, term), form);
             return Some(Term::Var(var));
         }
-        Some(term)
+        Some(if found == sort { term } else { Term::Special(Special::Fill, vec![term]) })
+    }
+
+    /// An expression of any sort, and that sort.
+    pub fn inferred(&mut self, form: &Form) -> Option<(Term, Sort)> {
+        self.any_term(form, self.sort_of(form).unwrap_or(Sort::Number), Place::Expression).or_else(|| self.doubt(form))
     }
 
     fn doubt<T>(&mut self, form: &Form) -> Option<T> {
@@ -114,7 +142,7 @@ impl Resolver<'_> {
     }
 
     /// `form` and its sort, which should be `wanted`.
-    fn any_term(&mut self, form: &Form, wanted: Sort, place: Place) -> Option<(Term, Sort)> {
+    pub fn any_term(&mut self, form: &Form, wanted: Sort, place: Place) -> Option<(Term, Sort)> {
         let attr = |attr: Attr| Some((Term::Value(attr.clone().into()), attr.sort()));
         match &form.kind {
             Kind::Atom(name) if name.starts_with('?') => self.variable(form, name, wanted, place),
@@ -129,30 +157,22 @@ impl Resolver<'_> {
                 Ok(spec) => attr(Attr::Contraction(spec.into())),
                 Err(message) => self.fail(form.error(message)),
             },
-            Kind::Array(items) => {
-                match items.iter().map(|item| item.atom()?.parse().ok()).collect::<Option<Vec<_>>>() {
-                    Some(numbers) => attr(Attr::List(numbers.into())),
-                    None => self.fail(form.error("a list holds whole numbers, none negative")),
-                }
-            }
+            Kind::Array(items) => Some((self.list(items)?, Sort::List)),
             Kind::List(items) => {
                 let Some((name, args)) = form.call() else {
                     return self.fail(form.error("expected an operator or function, and its arguments"));
                 };
-                let function = self.functions.0.get(name).cloned();
-                let is_operator = (wanted.is_class() || function.is_none()) && operator_names().any(|op| op == name);
-                match (operator(name).filter(|_| is_operator), function) {
-                    _ if is_operator && place == Place::Expression => self.fail(
-                        form.error(format!("the operator `{name}` cannot be used in a guard or a function's argument"))
-                            .help("use a variable of the pattern, or `?self` for the whole match"),
-                    ),
-                    (Some((head, given)), _) => self.node(form, name, head, given, args, place),
-                    (None, Some(function)) => {
-                        let args = self.arguments(form, &function, args)?;
-                        Some((Term::Call(function.clone(), args), function.result))
+                let function = self.functions.by_name.get(name).cloned();
+                // An operator's operands are built, wherever it stands outside a pattern.
+                let inner = if place == Place::Pattern { place } else { Place::Result };
+                match (operator(name).filter(|_| wanted.is_class() || function.is_none()), function) {
+                    (Some((head, given)), _) => self.node(form, name, head, given, args, inner),
+                    (None, Some(function)) => Some((self.call(form, &function, args, place)?, function.result)),
+                    _ if SPECIAL_FORMS.iter().any(|(known, _)| *known == name) => {
+                        self.special(form, name, args, wanted, place)
                     }
                     (None, None) => match (Shorthand::from_name(name), expand(form, name, args)) {
-                        (Some(shorthand), _) => Some((self.shorthand(form, shorthand, args, place)?, Sort::Tensor)),
+                        (Some(shorthand), _) => Some((self.shorthand(form, shorthand, args, inner)?, Sort::Tensor)),
                         (_, Some(Ok(expansion))) => self.any_term(&expansion, wanted, place),
                         (_, Some(Err(count))) => self.wrong_arity(form, name, &vec![Sort::Tensor; count], args.len()),
                         (None, None) => self.unknown(&items[0], name, wanted),
@@ -162,12 +182,28 @@ impl Resolver<'_> {
         }
     }
 
+    fn call(&mut self, form: &Form, function: &Arc<Function>, args: &[Form], place: Place) -> Option<Term> {
+        if let (Body::Defined(definition), Params::Exactly(sorts)) = (&function.body, &function.params)
+            && let (Some(matcher), Place::Pattern) = (&definition.matcher, place)
+            && sorts.len() == args.len()
+        {
+            return self.inline(form, &function.name, matcher, args);
+        }
+        Some(Term::Call(function.clone(), self.arguments(form, function, args)?))
+    }
+
     fn variable(&mut self, form: &Form, name: &str, wanted: Sort, place: Place) -> Option<(Term, Sort)> {
         match self.find(name) {
             Some(super::term::SELF) if place == Place::Pattern => {
                 self.fail(form.error("`?self` is the whole match, and cannot be part of the pattern"))
             }
-            Some(var) => Some((Term::Var(var), self.variables[var].sort)),
+            Some(var) => {
+                if self.unsorted.contains(&var) {
+                    self.unsorted.retain(|&other| other != var);
+                    self.variables[var].sort = wanted;
+                }
+                Some((Term::Var(var), self.variables[var].sort))
+            }
             None if place == Place::Pattern => Some((Term::Var(self.bind(name, wanted)), wanted)),
             None if self.doubtful.iter().any(|other| other == name) => None,
             None => {
@@ -183,10 +219,11 @@ impl Resolver<'_> {
     /// A bare word that is not one of the wanted sort's own.
     fn word(&mut self, form: &Form, word: &str, wanted: Sort) -> Option<(Term, Sort)> {
         let nullary = |function: &Function| matches!(&function.params, Params::Exactly(params) if params.is_empty());
-        if let Some(function) = self.functions.0.get(word).filter(|function| nullary(function)) {
+        if let Some(function) = self.functions.by_name.get(word).filter(|function| nullary(function)) {
             return Some((Term::Call(function.clone(), Vec::new()), function.result));
         }
-        let functions = self.functions.0.values().filter(|function| function.result == wanted && nullary(function));
+        let functions =
+            self.functions.by_name.values().filter(|function| function.result == wanted && nullary(function));
         let known: Vec<String> =
             wanted.words().iter().map(Attr::to_string).chain(functions.map(|f| f.name.clone())).collect();
         let error = form.error(format!("`{word}` is not {}", wanted.described()));
@@ -198,7 +235,7 @@ impl Resolver<'_> {
     }
 
     fn unknown<T>(&mut self, form: &Form, name: &str, wanted: Sort) -> Option<T> {
-        let functions = self.functions.0.values().filter(|function| function.result == wanted);
+        let functions = self.functions.by_name.values().filter(|function| function.result == wanted);
         let functions = functions.map(|function| function.name.as_str());
         let error = match wanted {
             Sort::Tensor if crate::import::text::is_operator(name) => {
@@ -236,8 +273,7 @@ impl Resolver<'_> {
         let list = if listed { operands.remove(0) } else { Term::Value(Attr::List(Vec::new().into()).into()) };
         let attribute = if place == Place::Pattern {
             let var = self.bind("", head.children()[0]);
-            let action = Action::Shorthand(Written { var, shorthand, list, operands: operands.clone() });
-            self.clauses.push(Clause { action, text: self.text(form) });
+            self.push(Action::Shorthand(Written { var, shorthand, list, operands: operands.clone() }), form);
             Term::Var(var)
         } else {
             Term::Derived(shorthand, list.into())

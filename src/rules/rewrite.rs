@@ -8,10 +8,12 @@ use egg::{Applier, ENodeOrVar, Id, Pattern, PatternAst, Subst, Symbol, Var};
 
 use super::analysis::{Analyzer, BROKEN_PIN, Graph, attr};
 use super::attr::{Attr, Sort};
-use super::build::{Built, Instantiation};
-use super::lang::{Node, Type};
+use super::build::{Built, type_of};
+use super::evaluate::{Bindings, Evaluator, MAX_STEPS};
+use super::join::Beside;
+use super::lang::{Head, Node, Type};
 use super::shorthand::Shorthand;
-use super::term::{Bindings, SELF, Term};
+use super::term::{SELF, Term};
 use super::value::Val;
 
 /// The most operand orders that one pattern is matched in.
@@ -29,9 +31,20 @@ pub(crate) struct Variable {
 pub(crate) enum Action {
     /// The variable stands for this number or call in the pattern.
     Equal(usize, Term),
+    /// Gives the variable this value. One that has a value already must have this one.
     Let(usize, Term),
     Require(Term),
     Shorthand(Written),
+}
+
+impl Action {
+    pub fn terms(&self) -> impl Iterator<Item = &Term> {
+        let (first, rest) = match self {
+            Self::Equal(_, term) | Self::Let(_, term) | Self::Require(term) => (term, &[][..]),
+            Self::Shorthand(written) => (&written.list, &written.operands[..]),
+        };
+        [first].into_iter().chain(rest)
+    }
 }
 
 /// A shorthand in a pattern. The variable stands for its attribute.
@@ -48,6 +61,8 @@ pub(crate) struct Clause {
     pub action: Action,
     /// As written.
     pub text: String,
+    /// Whether it is a guard of `:worth`, without which the rule must still be right.
+    pub is_heuristic: bool,
 }
 
 /// What one direction of a rule says.
@@ -57,6 +72,8 @@ pub(crate) struct Production {
     pub variables: Vec<Variable>,
     /// Nodes, variables and attributes only.
     pub left: Term,
+    /// The rule's other left sides.
+    pub others: Vec<Beside>,
     pub clauses: Vec<Clause>,
     pub right: Term,
 }
@@ -70,6 +87,8 @@ pub(crate) enum Refusal<'a> {
     Clause(usize),
     Declined(&'a str),
     IllTyped(String),
+    /// Its clauses and its right side took too many steps.
+    Exhausted,
 }
 
 impl Refusal<'_> {
@@ -85,12 +104,13 @@ impl Production {
         match refusal {
             Refusal::Constant => "the value is already known to be a constant".into(),
             Refusal::Clause(number) => match &self.clauses[*number] {
-                Clause { action: Action::Require(_), text } => format!("the guard `{text}` refused"),
-                Clause { action: Action::Let(..), text } => format!("`{text}` has no value"),
+                Clause { action: Action::Require(_), text, .. } => format!("the guard `{text}` refused"),
+                Clause { action: Action::Let(..), text, .. } => format!("`{text}` has no value"),
                 Clause { text, .. } => format!("something else stands in the place of `{text}`"),
             },
             Refusal::Declined(function) => format!("the function `{function}` declined"),
             Refusal::IllTyped(error) => format!("the right side is ill-typed: {error}"),
+            Refusal::Exhausted => format!("at one match it takes more than the limit of {MAX_STEPS} steps"),
         }
     }
 
@@ -101,15 +121,34 @@ impl Production {
 
     /// The terms of the clauses, and the right side.
     pub fn expressions(&self) -> impl Iterator<Item = &Term> {
-        let clauses = self.clauses.iter().map(|clause| match &clause.action {
-            Action::Equal(_, term) | Action::Let(_, term) | Action::Require(term) => term,
-            Action::Shorthand(written) => &written.list,
-        });
-        clauses.chain([&self.right])
+        self.clauses.iter().filter_map(|clause| clause.action.terms().next()).chain([&self.right])
+    }
+
+    /// Whether the right side may have a node whose head passes `test`.
+    pub fn builds(&self, test: impl Fn(Head) -> bool) -> bool {
+        let named = self.clauses.iter().filter(|clause| matches!(clause.action, Action::Let(..)));
+        named.flat_map(|clause| clause.action.terms()).chain([&self.right]).any(|term| term.any_head(&test))
+    }
+
+    /// Whether it may call one of these built-in functions.
+    pub fn calls(&self, names: &[&str]) -> bool {
+        self.expressions()
+            .flat_map(Term::parts)
+            .any(|part| matches!(part, Term::Call(called, _) if called.calls(names)))
     }
 
     /// Runs the clauses on a match.
     pub fn admit(&self, graph: &Graph, class: Id, subst: &Subst) -> Result<Bindings, Refusal<'_>> {
+        self.run_clauses(&mut Evaluator::new(graph), graph, class, subst)
+    }
+
+    fn run_clauses(
+        &self,
+        evaluator: &mut Evaluator<'_>,
+        graph: &Graph,
+        class: Id,
+        subst: &Subst,
+    ) -> Result<Bindings, Refusal<'_>> {
         if graph[class].data.constant.is_some() {
             return Err(Refusal::Constant);
         }
@@ -117,48 +156,33 @@ impl Production {
         let mut bindings: Bindings =
             (0..self.variables.len()).map(|var| Some(Val::of_class(graph, bound(var)?))).collect();
         for (number, clause) in self.clauses.iter().enumerate() {
-            let value = |term| Term::eval(term, graph, &bindings).map_err(|_| Refusal::Clause(number));
             let holds = match &clause.action {
-                Action::Equal(var, term) => equal(graph, bindings[*var].as_ref(), &value(term)?),
-                Action::Require(guard) => value(guard)? == Val::Truth(true),
-                Action::Let(var, term) => {
-                    bindings[*var] = Some(value(term)?);
-                    true
+                Action::Require(guard) => evaluator.holds(guard, &mut bindings),
+                Action::Equal(var, term) => {
+                    evaluator.value(term, &mut bindings).map(|value| equal(graph, bindings[*var].as_ref(), &value))
                 }
-                Action::Shorthand(shorthand) => self.is_written(shorthand, graph, &mut bindings).unwrap_or(false),
+                Action::Let(var, term) => evaluator.value(term, &mut bindings).map(|value| {
+                    bindings[*var].replace(value.clone()).is_none_or(|earlier| earlier.same(&value, graph))
+                }),
+                Action::Shorthand(written) => Ok(written.holds(evaluator, graph, &mut bindings).unwrap_or(false)),
             };
-            if !holds {
-                return Err(Refusal::Clause(number));
+            match holds {
+                Ok(true) => {}
+                Err(Refusal::Exhausted) => return Err(Refusal::Exhausted),
+                _ => return Err(Refusal::Clause(number)),
             }
         }
         Ok(bindings)
     }
 
-    /// Whether the attribute that matched is the shorthand's. Binds its list, if that is a new variable.
-    fn is_written(&self, written: &Written, graph: &Graph, bindings: &mut Bindings) -> Option<bool> {
-        let mut typing = Instantiation { variables: &self.variables, graph, bindings, built: Built::default() };
-        let shape_of = |operand| {
-            let id = typing.term(operand, Sort::Tensor, None).ok()?;
-            Some(typing.tensor(id)?.shape.clone())
-        };
-        let shapes: Vec<Vec<usize>> = written.operands.iter().map(shape_of).collect::<Option<_>>()?;
-        let matched = bindings[written.var].as_ref()?.to_attr()?;
-        if let (&Term::Var(list), Attr::Map(map)) = (&written.list, &matched)
-            && bindings[list].is_none()
-        {
-            bindings[list] = Some(Attr::List(written.shorthand.list(map, &shapes[0])?.into()).into());
-        }
-        let shapes: Vec<&[usize]> = shapes.iter().map(Vec::as_slice).collect();
-        Some(written.shorthand.attr(written.list.eval(graph, bindings).ok()?.list()?, &shapes)? == matched)
-    }
-
     /// The right side for a match, without changing the e-graph.
     pub fn build(&self, graph: &Graph, class: Id, subst: &Subst) -> Result<Built, Refusal<'_>> {
-        let bindings = &self.admit(graph, class, subst)?;
-        let built = Built { subst: subst.clone(), ..Built::default() };
-        let mut right = Instantiation { variables: &self.variables, graph, bindings, built };
-        right.term(&self.right, self.sort(), graph[class].data.ty.tensor().map(|ty| (**ty).clone()))?;
-        Ok(right.built)
+        let mut evaluator = Evaluator::new(graph);
+        let mut bindings = self.run_clauses(&mut evaluator, graph, class, subst)?;
+        let right = evaluator.typed(&self.right, &mut bindings, graph[class].data.ty.tensor())?;
+        let built = Built::new(graph, &right, subst, self.variables.len());
+        let built = built.filter(|built| built.types.last().is_some_and(|ty| ty.sort() == self.sort()));
+        built.ok_or_else(|| Refusal::IllTyped(format!("a function did not give a valid {}", self.sort())))
     }
 
     /// Whether the pattern looked into a pinned buffer, and the right side has none.
@@ -172,14 +196,28 @@ impl Production {
     }
 }
 
+impl Written {
+    /// Whether the attribute that matched is the shorthand's. Binds its list, if that is a new variable.
+    fn holds(&self, evaluator: &mut Evaluator<'_>, graph: &Graph, bindings: &mut Bindings) -> Option<bool> {
+        let shape_of =
+            |operand| Some(type_of(graph, &evaluator.value(operand, bindings).ok()?)?.tensor()?.shape.clone());
+        let shapes: Vec<Vec<usize>> = self.operands.iter().map(shape_of).collect::<Option<_>>()?;
+        let matched = bindings[self.var].as_ref()?.to_attr()?;
+        if let (&Term::Var(list), Attr::Map(map)) = (&self.list, &matched)
+            && bindings[list].is_none()
+        {
+            bindings[list] = Some(Attr::List(self.shorthand.list(map, &shapes[0])?.into()).into());
+        }
+        let shapes: Vec<&[usize]> = shapes.iter().map(Vec::as_slice).collect();
+        Some(self.shorthand.attr(evaluator.value(&self.list, bindings).ok()?.list()?, &shapes)? == matched)
+    }
+}
+
 /// Whether what a pattern matched is the number or computed value written in its place.
 fn equal(graph: &Graph, matched: Option<&Val>, written: &Val) -> bool {
     match (matched, written) {
         (Some(Val::Class(class)), Val::Number(number)) => graph[*class].data.constant.is_some_and(|c| number.is(c)),
-        (Some(Val::Class(class)), Val::Literal(value, shape)) => {
-            graph[*class].data.constant == Some(*value) && graph[*class].data.shape() == **shape
-        }
-        _ => matched == Some(written),
+        _ => matched.is_some_and(|matched| matched.same(written, graph)),
     }
 }
 
@@ -194,7 +232,13 @@ impl Applier<Node, Analyzer> for Apply {
         left: Option<&PatternAst<Node>>,
         rule: Symbol,
     ) -> Vec<Id> {
-        let Ok(right) = self.0.build(graph, class, subst) else { return Vec::new() };
+        let right = match self.0.build(graph, class, subst) {
+            Ok(right) => right,
+            Err(refusal) => {
+                graph.analysis.is_exhausted |= refusal == Refusal::Exhausted;
+                return Vec::new();
+            }
+        };
         graph.analysis.applied += 1;
         graph.analysis.context = graph[class].data.context.next();
         if self.0.drops_a_pin(graph, &right) {
@@ -236,10 +280,20 @@ impl Direction {
     pub fn new(name: &str, production: Production) -> Result<Self, String> {
         let production = Arc::new(production);
         let rewrite = |pattern| egg::Rewrite::new(name, pattern, Apply(production.clone()));
-        let patterns = patterns(&production.left)
-            .ok_or_else(|| format!("the pattern's commutative operators have more than {MAX_ORDERS} orders"))?;
+        let patterns = patterns(&production.left).ok_or_else(too_many_orders)?;
         Ok(Self { rewrites: patterns.into_iter().map(rewrite).collect::<Result<_, _>>()?, production })
     }
+
+    /// The law that it states: itself without the guards of `:worth`.
+    pub fn law(&self, name: &str) -> Self {
+        let mut production = (*self.production).clone();
+        production.clauses.retain(|clause| !clause.is_heuristic);
+        Self::new(name, production).unwrap_or_else(|_| self.clone())
+    }
+}
+
+pub(super) fn too_many_orders() -> String {
+    format!("the pattern's commutative operators have more than {MAX_ORDERS} orders")
 }
 
 /// `term` as egg patterns, one for each distinct order of its commutative operands, if those are few enough.
@@ -266,7 +320,7 @@ fn append(term: &Term, swaps: &mut usize, ast: &mut PatternAst<Node>) -> Option<
     let node = match term {
         Term::Var(var) => ENodeOrVar::Var(Var::from_u32(*var as u32)),
         Term::Value(value) => ENodeOrVar::ENode(Node::Attr(value.to_attr()?)),
-        Term::Call(..) | Term::Derived(..) => return None,
+        Term::Call(..) | Term::Special(..) | Term::Derived(..) => return None,
         Term::Node(head, children) => {
             let mut children: Vec<&Term> = children.iter().collect();
             if term.commutes() {

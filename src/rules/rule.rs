@@ -42,7 +42,7 @@ pub(crate) struct Definition {
     pub file: (String, Arc<str>),
     pub span: Span,
     pub examples: Vec<Example>,
-    /// Left to right, and for a two-way rule right to left.
+    /// One for each left side; or for a two-way rule, left to right and then right to left.
     pub directions: Vec<Direction>,
 }
 
@@ -77,7 +77,7 @@ impl Rule {
 
     /// Whether it makes buffers.
     pub(crate) fn stores(&self) -> bool {
-        self.directions().iter().any(|way| way.production.right.any_head(&|head| head.sort() == Sort::Buffer))
+        self.directions().iter().any(|way| way.production.builds(|head| head.sort() == Sort::Buffer))
     }
 
     /// Whether it makes buffers or matches loads.

@@ -14,18 +14,33 @@ use crate::error::{bail, ensure};
 use crate::import::sexp::{Source, did_you_mean, is_delimiter};
 use crate::{Error, Result};
 
+/// The name and the text of a file in `rules/`.
+macro_rules! stock_file {
+    ($name:literal) => {
+        (concat!("rules/", $name, ".rules"), include_str!(concat!("../../rules/", $name, ".rules")))
+    };
+}
+
+/// The stock definitions, which every set has.
+const DEFINITIONS: &[(&str, &str)] = &[stock_file!("definitions"), stock_file!("winograd")];
+
 /// The stock files, in the order that their rules run.
-const STOCK: [(&str, &str); 10] = [
-    ("rules/removal.rules", include_str!("../../rules/removal.rules")),
-    ("rules/views.rules", include_str!("../../rules/views.rules")),
-    ("rules/algebra.rules", include_str!("../../rules/algebra.rules")),
-    ("rules/folds.rules", include_str!("../../rules/folds.rules")),
-    ("rules/contractions.rules", include_str!("../../rules/contractions.rules")),
-    ("rules/convolutions.rules", include_str!("../../rules/convolutions.rules")),
-    ("rules/narrow.rules", include_str!("../../rules/narrow.rules")),
-    ("rules/bufferize.rules", include_str!("../../rules/bufferize.rules")),
-    ("rules/layout.rules", include_str!("../../rules/layout.rules")),
-    ("rules/aliasing.rules", include_str!("../../rules/aliasing.rules")),
+const STOCK: &[(&str, &str)] = &[
+    stock_file!("removal"),
+    stock_file!("views"),
+    stock_file!("algebra"),
+    stock_file!("folds"),
+    stock_file!("contractions"),
+    stock_file!("selections"),
+    stock_file!("joins"),
+    stock_file!("linear"),
+    stock_file!("masks"),
+    stock_file!("convolutions"),
+    stock_file!("softmax"),
+    stock_file!("narrow"),
+    stock_file!("bufferize"),
+    stock_file!("layout"),
+    stock_file!("aliasing"),
 ];
 
 /// The rules that the optimizer may apply. The default is the stock set.
@@ -51,23 +66,45 @@ impl RuleSet {
     /// The rules that come with Eggja.
     pub fn stock() -> Self {
         static LOADED: LazyLock<RuleSet> = LazyLock::new(|| {
-            let mut set = RuleSet::empty();
-            for (name, text) in STOCK {
-                set.add_text(name, text).unwrap_or_else(|error| panic!("an embedded rule file is broken: {error}"));
-            }
-            set
+            // What those files define is their own.
+            RuleSet { functions: RuleSet::empty().functions, ..RuleSet::empty().with_embedded(STOCK) }
         });
         LOADED.clone()
     }
 
     /// No rules, but all the built-in guards and functions.
     pub fn empty() -> Self {
-        Self { rules: Vec::new(), disabled: Vec::new(), functions: Functions::builtin() }
+        static LOADED: LazyLock<RuleSet> = LazyLock::new(|| {
+            RuleSet { rules: Vec::new(), disabled: Vec::new(), functions: Functions::builtin() }
+                .with_embedded(DEFINITIONS)
+        });
+        LOADED.clone()
     }
 
-    /// Adds the rules in `text`, which errors call `name`. An error lists all that is wrong, and adds none.
+    fn with_embedded(mut self, files: &[(&str, &str)]) -> Self {
+        self.functions.is_sealed = false;
+        for (name, text) in files {
+            self.add_text(name, text).unwrap_or_else(|error| panic!("an embedded rule file is broken: {error}"));
+        }
+        self.functions.is_sealed = true;
+        self
+    }
+
+    /// No rules, but all that the stock files define for their own.
+    #[cfg(test)]
+    pub(crate) fn stock_definitions() -> Self {
+        Self { rules: Vec::new(), ..Self::empty().with_embedded(STOCK) }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn functions(&self) -> &Functions {
+        &self.functions
+    }
+
+    /// Adds the rules and definitions in `text`, which errors call `name`. An error lists all that is wrong, and adds none.
     pub fn add_text(&mut self, name: &str, text: &str) -> Result<()> {
-        let rules = parse(Source { name, text }, &self.functions, &self.rules)?;
+        let (rules, functions) = parse(Source { name, text }, &self.functions, &self.rules)?;
+        self.functions = functions;
         self.rules.extend(rules);
         Ok(())
     }
@@ -129,9 +166,9 @@ impl RuleSet {
         self.rules.iter()
     }
 
-    /// Whether the caller has added a guard or a function, whose code no text describes.
+    /// Whether the caller has added a guard, a function or a definition, which no rule's text describes.
     pub(crate) fn has_own_functions(&self) -> bool {
-        !self.functions.0.keys().eq(Functions::builtin().0.keys())
+        self.functions.by_name.values().any(|function| !function.is_stock)
     }
 
     /// Puts a rule of another set first, in place of any with its name.
@@ -166,7 +203,7 @@ impl RuleSet {
     ) -> Result<()> {
         let word = !name.is_empty() && !name.starts_with([':', '?']) && !name.contains(is_delimiter);
         ensure!(word, "`{name}` cannot name a guard or function: it is not one plain word");
-        let taken = operator_names().any(|known| known == name) || self.functions.0.contains_key(name);
+        let taken = operator_names().any(|known| known == name) || self.functions.is_taken(name);
         ensure!(!taken, "there is already an operator, guard or function called `{name}`");
         self.functions.function(name, params, result, compute);
         Ok(())

@@ -8,7 +8,9 @@ use egg::Id;
 
 use super::analysis::{Context, Facts, Graph};
 use super::attr::Attr;
+use super::build::Made;
 use super::functions::Product;
+use crate::ir::index::Index;
 use crate::ir::{
     BinaryOp, BufferizeOpts, Contraction, DType, IndexMap, Layout, Padding, ReduceOp, Scalar, TensorType, UnaryOp,
 };
@@ -89,12 +91,14 @@ impl fmt::Display for Number {
 pub(crate) enum Val {
     /// A tensor or a buffer.
     Class(Id),
-    /// A tensor of one value that need not be in the e-graph yet.
-    Literal(Scalar, Arc<Vec<usize>>),
-    /// A view of a few values that need not be in the e-graph yet.
-    Table(Arc<[Scalar]>, Arc<IndexMap>),
+    /// A tensor or a buffer that need not be in the e-graph yet.
+    Made(Arc<Made>),
     Truth(bool),
     Number(Number),
+    /// A number that depends on positions along axes.
+    Index(Arc<Index>),
+    /// A list that no attribute can be, since some item is negative, a fraction or an index.
+    List(Arc<[Val]>),
     Product(Arc<Product>),
     /// Never an axis, which is a number.
     Attr(Attr),
@@ -106,6 +110,66 @@ impl Val {
         graph[class].data.ty.attr().map_or_else(|| Self::Class(graph.find(class)), |attr| attr.clone().into())
     }
 
+    /// The list of these numbers.
+    pub fn of_items(items: Vec<Self>) -> Self {
+        let count = |item: &Self| match item {
+            Self::Number(number) if number.to_f64().is_sign_positive() => usize::try_from(number.to_int()?).ok(),
+            _ => None,
+        };
+        match items.iter().map(count).collect::<Option<Vec<usize>>>() {
+            Some(counts) => Self::Attr(Attr::List(counts.into())),
+            None => Self::List(items.into()),
+        }
+    }
+
+    /// How many items it has, if it is a list.
+    pub fn length(&self) -> Option<usize> {
+        if let Self::List(items) = self { Some(items.len()) } else { self.list().map(<[usize]>::len) }
+    }
+
+    pub fn item(&self, at: usize) -> Option<Self> {
+        if let Self::List(items) = self {
+            items.get(at).cloned()
+        } else {
+            Some(Attr::Axis(*self.list()?.get(at)?).into())
+        }
+    }
+
+    pub fn items(&self) -> Option<Vec<Self>> {
+        (0..self.length()?).map(|at| self.item(at)).collect()
+    }
+
+    /// Adds the items of a list, or else the value itself.
+    pub fn append_to(self, items: &mut Vec<Self>) {
+        match self.length() {
+            Some(length) => items.extend((0..length).filter_map(|at| self.item(at))),
+            None => items.push(self),
+        }
+    }
+
+    /// The class of a tensor or a buffer, if the e-graph has it.
+    pub fn class(&self, graph: &Graph) -> Option<Id> {
+        match self {
+            Self::Class(class) => Some(*class),
+            Self::Made(made) => made.class(graph),
+            _ => None,
+        }
+    }
+
+    pub fn facts<'a>(&'a self, graph: &'a Graph) -> Option<&'a Facts> {
+        match self {
+            Self::Class(class) => Some(&graph[*class].data),
+            Self::Made(made) => Some(made.facts(graph)),
+            _ => None,
+        }
+    }
+
+    /// Whether two values of one sort are known to be equal.
+    pub fn same(&self, other: &Self, graph: &Graph) -> bool {
+        self == other || self.class(graph).is_some_and(|class| Some(class) == other.class(graph))
+    }
+
+    /// A list of whole numbers, none negative.
     pub fn list(&self) -> Option<&[usize]> {
         if let Self::Attr(Attr::List(numbers)) = self { Some(numbers) } else { None }
     }
@@ -187,7 +251,8 @@ macro_rules! attribute_accessors {
 impl<'a> Args<'a> {
     /// The type of a tensor, or of the one that a buffer holds.
     pub fn ty(&self, at: usize) -> Option<&'a TensorType> {
-        self.facts(at)?.ty.tensor().map(|ty| &**ty)
+        let ty = if let Val::Made(made) = self.values.get(at)? { &made.ty } else { &self.facts(at)?.ty };
+        ty.tensor().map(|ty| &**ty)
     }
 
     /// A tensor's one value, if it is known to have the same throughout.
@@ -214,15 +279,16 @@ impl<'a> Args<'a> {
         /// Buffer options.
         pub options: Options(opts) -> &'a BufferizeOpts = opts;
         pub(crate) map: Map(map) -> &'a IndexMap = map;
+        pub(crate) padding: Padding(padding) -> &'a Padding = padding;
         pub(crate) contraction: Contraction(spec) -> &'a Contraction = spec;
     }
 
     pub(crate) fn class(&self, at: usize) -> Option<Id> {
-        if let Val::Class(class) = self.values.get(at)? { Some(*class) } else { None }
+        self.values.get(at)?.class(self.graph)
     }
 
     pub(crate) fn facts(&self, at: usize) -> Option<&'a Facts> {
-        Some(&self.graph[self.class(at)?].data)
+        self.values.get(at)?.facts(self.graph)
     }
 
     pub(crate) fn context(&self, at: usize) -> Option<Context> {

@@ -17,7 +17,10 @@ use crate::Result;
 use crate::error::bail;
 use crate::rules::Rule;
 use crate::rules::analysis::{BROKEN_PIN, Graph, nodes_with};
+use crate::rules::evaluate::MAX_STEPS;
+use crate::rules::join::complete;
 use crate::rules::lang::Head;
+use crate::rules::rewrite::Refusal;
 
 /// All the rules about values together may add this many times the nodes of one.
 const SHARED_NODES: usize = 4;
@@ -165,14 +168,20 @@ impl<'a> Driver<'a> {
                 self.check_cancel()?;
                 for rewrite in &direction.rewrites {
                     let found = rewrite.searcher.search_eclass_with_limit(self.graph, class, left.saturating_add(1));
-                    for subst in found.into_iter().flat_map(|found| found.substs) {
+                    let mut substs = found.map_or_else(Vec::new, |found| found.substs);
+                    if let others @ [_, ..] = &direction.production.others[..] {
+                        substs = substs.into_iter().flat_map(|own| complete(self.graph, others, class, own)).collect();
+                    }
+                    for subst in substs {
                         let Some(fewer) = left.checked_sub(1) else {
                             self.stop(at, StopReason::MatchLimit(rule.name().into()));
                             return Ok(matches);
                         };
                         left = fewer;
-                        if direction.production.admit(self.graph, class, &subst).is_ok() {
-                            matches.push(Match { rewrite, class, subst });
+                        match direction.production.admit(self.graph, class, &subst) {
+                            Ok(_) => matches.push(Match { rewrite, class, subst }),
+                            Err(Refusal::Exhausted) => return exhausted(rule),
+                            Err(_) => {}
                         }
                     }
                 }
@@ -201,6 +210,8 @@ impl<'a> Driver<'a> {
             changed |= merged || added > 0;
             if let Some(fault) = &self.graph.analysis.fault {
                 return broken(rule, fault);
+            } else if self.graph.analysis.is_exhausted {
+                return exhausted(rule);
             }
         }
         Ok(changed)
@@ -244,6 +255,11 @@ impl<'a> Driver<'a> {
 /// The law of types or of pins that has been broken in a rebuilt e-graph, if any has.
 pub(crate) fn broken_law(graph: &Graph) -> Option<String> {
     graph.analysis.fault.clone().or_else(|| sees_through_a_pin(graph).then(|| BROKEN_PIN.into()))
+}
+
+fn exhausted<T>(rule: &Rule) -> Result<T> {
+    let (place, name) = (rule.place(), rule.name());
+    bail!(Limit, "{place}: at one match, the rule `{name}` takes more than the limit of {MAX_STEPS} steps")
 }
 
 fn broken<T>(rule: &Rule, fault: &str) -> Result<T> {

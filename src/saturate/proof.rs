@@ -256,6 +256,33 @@ impl<'a> Proofs<'a> {
         Some(steps.into_iter().filter(|&step| seen.insert(step)).map(|step| self.steps[step].rule).collect())
     }
 
+    /// For each class that the plan needs, the rules that led to its form, each after those that it needed.
+    pub fn rules_by_class(&self, derivation: &Derivation) -> FxHashMap<ClassId, Vec<&'static str>> {
+        let mut rules = FxHashMap::<ClassId, Vec<&'static str>>::default();
+        let mut seen = FxHashSet::default();
+        for step in (0..self.steps.len()).filter(|&step| derivation.used[step]) {
+            let Some(class) = self.class_of(step).filter(|class| derivation.chosen.contains_key(class)) else {
+                continue;
+            };
+            // A premise in a class that the plan does without counts towards the class that it led to.
+            let (mut steps, mut next) = (vec![step], 0);
+            while let Some(&later) = steps.get(next).filter(|_| next < MAX_CHAIN) {
+                let is_needed = |step| self.class_of(step).is_some_and(|own| derivation.chosen.contains_key(&own));
+                let premises =
+                    self.premises(later).filter(|&premise| !self.steps[later].storage && !is_needed(premise));
+                steps.extend(premises.filter(|&premise| seen.insert((class, premise))));
+                next += 1;
+            }
+            let own = rules.entry(class).or_default();
+            for rule in steps.into_iter().rev().map(|step| self.steps[step].rule) {
+                if !own.contains(&rule) {
+                    own.push(rule);
+                }
+            }
+        }
+        rules
+    }
+
     /// The recipe by which the plan has a class, if it needs the class.
     pub fn chosen_recipe(&self, derivation: &Derivation, class: ClassId) -> Option<usize> {
         let node = self.graph.id_to_node(*derivation.chosen.get(&class)?);

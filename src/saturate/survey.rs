@@ -70,6 +70,7 @@ fn contexts(program: &Program, needed: &[bool]) -> Vec<Context> {
     }
     for (_, value) in &program.outputs {
         contexts[value.index()].demand = 1.0;
+        contexts[value.index()].uses += 1;
     }
     for (at, node) in program.nodes.iter().enumerate().rev().filter(|&(at, _)| needed[at]) {
         contexts[at].demand = (contexts[at].demand + parts[at]).min(1.0);

@@ -4,17 +4,22 @@ use egg::{Id, Subst, Var};
 
 use super::propose::{Mentions, Proposal, Proposer, Size, with};
 use super::tape::Tape;
-use crate::ir::{BufferizeOpts, DeviceSpec, IndexMap, Op, TensorType};
+use crate::ir::{BufferizeOpts, DeviceSpec, IndexMap, Op, Scalar, TensorType};
 use crate::rules::analysis::{Analyzer, Facts, Graph, attr};
 use crate::rules::attr::{Attr, Sort};
 use crate::rules::build::Built;
+use crate::rules::evaluate::{Bindings, Evaluator};
+use crate::rules::interval::Interval;
 use crate::rules::lang::{Head, Node, Type};
 use crate::rules::rewrite::{Action, Production, Refusal, patterns};
-use crate::rules::term::{Bindings, Term};
+use crate::rules::term::Term;
 use crate::rules::value::Val;
 
 /// How often a node's operands are drawn in the hope of fitting the variables already bound.
 const PROPOSALS: usize = 16;
+/// The bounds that data may be known to keep to, for a rule that asks.
+const RANGES: [(f64, f64); 7] =
+    [(0.0, 1.0), (-100.0, 100.0), (-1.0, 2.0), (2.0, 100.0), (-100.0, -2.0), (-6e4, 6e4), (1.0, f64::INFINITY)];
 
 pub(super) struct Instance {
     pub graph: Graph,
@@ -47,7 +52,11 @@ pub(super) struct Instances<'a> {
 
 impl<'a> Instances<'a> {
     pub fn new(production: &'a Production) -> Self {
-        let mut mentions = Mentions::default();
+        let mut mentions = Mentions {
+            ranges: production.calls(&["least", "greatest", "all-finite"]),
+            formulas: production.calls(&["formula", "conditions", "is-iota"]),
+            ..Mentions::default()
+        };
         for part in production.expressions().flat_map(Term::parts) {
             match part {
                 Term::Value(Val::Number(number)) => mentions.numbers.push(*number),
@@ -66,6 +75,9 @@ impl<'a> Instances<'a> {
         let mut drawer = self.drawer(types, panel_bytes);
         let root = drawer.term(Some(&self.production.left), self.production.sort(), &want, 0).ok_or(None)?;
         let root = drawer.siblings(root).unwrap_or(root);
+        for other in &self.production.others {
+            drawer.beside(&other.term, &want).ok_or(None)?;
+        }
         self.finish(drawer, root)
     }
 
@@ -91,6 +103,7 @@ impl<'a> Instances<'a> {
     fn drawer<'d>(&'d self, types: Proposer<'d>, panel_bytes: Option<usize>) -> Drawer<'d> {
         Drawer {
             production: self.production,
+            mentions: &self.mentions,
             most: types.size.most(),
             types,
             graph: Graph::new(Analyzer { panel_bytes, importing: true, ..Analyzer::default() }),
@@ -106,11 +119,12 @@ impl<'a> Instances<'a> {
     }
 }
 
-struct Drawer<'a> {
+pub(super) struct Drawer<'a> {
     production: &'a Production,
+    mentions: &'a Mentions,
     most: usize,
-    types: Proposer<'a>,
-    graph: Graph,
+    pub types: Proposer<'a>,
+    pub graph: Graph,
     subst: Subst,
     /// What tensor variables have stood for, so that two can be the same.
     leaves: Vec<Id>,
@@ -133,7 +147,7 @@ impl Drawer<'_> {
                 let id = match (self.bound(var), self.required(var)) {
                     (Some(id), _) => id,
                     (_, Some(Val::Number(n))) => self.leaf(Op::Literal(n.to_scalar(want.dtype)?, want.shape.clone())),
-                    (_, Some(Val::Literal(value, shape))) => self.leaf(Op::Literal(value, shape.to_vec())),
+                    (_, Some(Val::Made(made))) => self.leaf(made.as_leaf()?.clone()),
                     _ => self.term(None, sort, want, 0)?,
                 };
                 self.subst.insert(Var::from_u32(var as u32), id);
@@ -145,6 +159,17 @@ impl Drawer<'_> {
         (**self.graph[id].data.ty.tensor()? == *want).then_some(id)
     }
 
+    /// A match of another left side, whose type is often near that of the first.
+    fn beside(&mut self, term: &Term, first: &TensorType) -> Option<Id> {
+        let mut shape = first.shape.clone();
+        match self.types.tape.below(4) {
+            0 => {}
+            1 => shape = self.types.shape(),
+            _ => *shape.get_mut(self.types.tape.below(first.rank()))? = self.types.extent(),
+        }
+        self.term(Some(term), self.production.sort(), &TensorType::new(first.dtype, shape).ok()?, 0)
+    }
+
     /// The value that the pattern has in the place of a variable.
     fn required(&self, var: usize) -> Option<Val> {
         let written = self.production.clauses.iter().find_map(|clause| match &clause.action {
@@ -152,12 +177,17 @@ impl Drawer<'_> {
             _ => None,
         })?;
         let value = |var| Some(Val::of_class(&self.graph, self.bound(var)?));
-        written.eval(&self.graph, &(0..self.production.variables.len()).map(value).collect::<Bindings>()).ok()
+        let mut bindings: Bindings = (0..self.production.variables.len()).map(value).collect();
+        Evaluator::new(&self.graph).value(written, &mut bindings).ok()
     }
 
     /// A value for a tensor variable: each kind that a guard can tell from the others.
     fn tensor(&mut self, want: &TensorType, depth: usize) -> Option<Id> {
         let made = [Head::Binary, Head::Unary, Head::Reduce, Head::Contract, Head::Contract, Head::Pad, Head::View];
+        if self.mentions.formulas && !want.dtype.is_float() && self.types.tape.below(3) > 0 {
+            let formula = self.types.formula(want);
+            return self.spelled(&formula, want);
+        }
         let drawn = match self.types.tape.below(if depth == 0 { 20 } else { 8 }) {
             8..12 => {
                 let value = self.types.constant(want.dtype);
@@ -181,6 +211,9 @@ impl Drawer<'_> {
     /// A class of which the same is known as of one in another e-graph.
     fn copy(&mut self, facts: &Facts) -> Option<Id> {
         let Some(ty) = facts.ty.tensor() else { return Some(self.graph.add(Node::Attr(facts.ty.attr()?.clone()))) };
+        if let (Some(formula), None) = (&facts.formula, facts.constant) {
+            return self.spelled(formula, ty).filter(|_| ty.elements() <= self.most);
+        }
         let live =
             ty.shape.iter().enumerate().map(|(axis, &extent)| if facts.dead >> axis & 1 == 1 { 1 } else { extent });
         let small = TensorType::new(ty.dtype, Vec::from_iter(live)).ok().filter(|_| ty.elements() <= self.most)?;
@@ -190,6 +223,9 @@ impl Drawer<'_> {
             None if facts.is_static => Op::Weight(self.graph.analysis.added, small),
             None => Op::Input(self.graph.analysis.added, small),
         });
+        if self.mentions.ranges {
+            self.graph[id].data.range = facts.range;
+        }
         if facts.dead != 0 {
             let map = self.graph.add(Node::Attr(Attr::Map(map.into())));
             id = self.add(Head::View, vec![map, id])?;
@@ -202,10 +238,16 @@ impl Drawer<'_> {
     /// A new input or weight.
     fn data(&mut self, ty: &TensorType) -> Id {
         let leaf = if self.types.tape.below(5) < 3 { Op::Input } else { Op::Weight };
-        self.leaf(leaf(self.graph.analysis.added, ty.clone()))
+        let id = self.leaf(leaf(self.graph.analysis.added, ty.clone()));
+        if self.mentions.ranges && self.types.tape.below(3) > 0 {
+            let (least, greatest) = self.types.tape.pick(&RANGES).unwrap_or(RANGES[0]);
+            let [least, greatest] = [least, greatest].map(|end| Scalar::from_f64(ty.dtype, end).to_f64());
+            self.graph[id].data.range = Interval::new(least.min(greatest), least.max(greatest));
+        }
+        id
     }
 
-    fn leaf(&mut self, op: Op) -> Id {
+    pub fn leaf(&mut self, op: Op) -> Id {
         self.graph.add(Node::Leaf(op.into()))
     }
 
@@ -224,7 +266,7 @@ impl Drawer<'_> {
         self.add(Head::Load, vec![buffer])
     }
 
-    fn add(&mut self, head: Head, children: Vec<Id>) -> Option<Id> {
+    pub fn add(&mut self, head: Head, children: Vec<Id>) -> Option<Id> {
         let node = Node::new(head, children);
         node.infer(|child| &self.graph[child].data.ty).ok()?;
         Some(self.graph.add(node))

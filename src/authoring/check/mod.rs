@@ -2,6 +2,7 @@
 
 mod balls;
 mod examples;
+mod formulas;
 mod instance;
 mod judge;
 #[cfg(test)]
@@ -160,13 +161,17 @@ fn examine(rule: &Rule, options: &CheckOptions) -> RuleCheck {
     let mut check = RuleCheck { name, tier, place, instances: 0, examples, plans: None, failure: None, verdict: None };
     let (examples, mut verdict) = (examples::saturated_without(rule), Verdict::Proved);
     for (number, direction) in rule.directions().iter().enumerate() {
-        match examine_direction(rule, direction, &examples, options, &mut check.instances) {
+        match examine_direction(rule, &direction.law(rule.name()), &examples, options, &mut check.instances) {
             Ok(own) => verdict = verdict.and(own),
             Err(mut failure) => {
-                if let (1, Failure::Counterexample(Counterexample { reason, .. }) | Failure::NoInstance(reason)) =
+                if let (1.., Failure::Counterexample(Counterexample { reason, .. }) | Failure::NoInstance(reason)) =
                     (number, &mut failure)
                 {
-                    reason.insert_str(0, "with the sides exchanged, ");
+                    let which = match direction.production.others.is_empty() {
+                        true => "with the sides exchanged, ".into(),
+                        false => format!("at left side {}, ", number + 1),
+                    };
+                    reason.insert_str(0, &which);
                 }
                 return RuleCheck { failure: Some(failure), ..check };
             }

@@ -48,8 +48,9 @@ fn mutants(rule: &Rule) -> Vec<(String, String)> {
         let tighter = if rule.tier() == FloatTier::Fast { ":rounding" } else { ":exact" };
         edits.push((format!("tier {tighter}"), items[2].span, tighter.into()));
     }
-    let mut places = vec![("left", &items[4]), ("right", &items[6])];
-    for clause in items[7..].chunk_by(|_, next| !next.atom().is_some_and(|atom| atom.starts_with(':'))) {
+    let sides = items[4..].iter().position(|item| item.atom().is_some_and(|atom| atom.ends_with("=>"))).unwrap();
+    let mut places = vec![("left", &items[4]), ("right", &items[5 + sides])];
+    for clause in items[5 + 2 * sides..].chunk_by(|_, next| !next.atom().is_some_and(|atom| atom.starts_with(':'))) {
         for guard in clause[1..].iter().filter(|_| clause[0].atom() == Some(":when")) {
             edits.push((format!("drop {}", short(guard)), guard.span, "(= 0 0)".into()));
             places.extend(guard.call().filter(|(name, _)| *name == "one-of").map(|_| ("guard", guard)));
@@ -84,9 +85,13 @@ fn the_checker_catches_spoiled_stock_rules() {
     let all: Vec<(String, String)> = RuleSet::stock().iter().flat_map(mutants).collect();
     let sound = SURVIVORS.split("\n\n").filter(|group| group.starts_with("# Sound")).flat_map(str::lines);
     let sound: Vec<&str> = sound.collect();
+    let defined = RuleSet::stock_definitions();
     let outcomes = in_parallel(&all, |(name, text)| {
-        let mut set = RuleSet::empty();
-        set.add_text(name, text).unwrap();
+        let mut set = defined.clone();
+        // A change may also give a form that is refused when it loads.
+        if let Err(error) = set.add_text(name, text) {
+            return Some(Failure::Example(error.to_string()));
+        }
         // A sound mutant gets no more than a short look, since nothing would end a long one early.
         let short = CheckOptions { instances: 50, prove: false, ..CheckOptions::default() };
         let options = if sound.contains(&&name[..]) { short } else { CheckOptions::default() };

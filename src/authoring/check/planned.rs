@@ -28,7 +28,7 @@ enum Operands {
 }
 
 pub(super) fn proposes_aliases(rule: &Rule) -> bool {
-    rule.directions().iter().any(|way| way.production.right.any_head(&|head| head == Head::Alias))
+    rule.directions().iter().any(|way| way.production.builds(|head| head == Head::Alias))
 }
 
 /// Plans and runs `examples`, and programs around drawn instances, with `rule` as the only aliasing

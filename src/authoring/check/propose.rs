@@ -34,6 +34,9 @@ const ORDINARY_NUMBERS: [f64; 12] = [1.0, 0.0, 2.0, -1.0, 3.0, 0.5, 4.0, -2.0, 0
 pub(super) struct Mentions {
     pub numbers: Vec<Number>,
     pub lists: Vec<Vec<usize>>,
+    /// Whether it asks for the bounds of tensors, and whether for their formulas.
+    pub ranges: bool,
+    pub formulas: bool,
 }
 
 impl Mentions {

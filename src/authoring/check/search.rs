@@ -11,16 +11,18 @@ use super::sides::{Data, Sides};
 use super::tape::{self, Tape};
 use super::values::Mix;
 use super::witness::{Witness, broken_law};
-use crate::authoring::miss::matches;
+use crate::authoring::miss::whole_matches;
 use crate::ir::DType;
 use crate::rules::FloatTier;
 use crate::rules::lang::Head;
-use crate::rules::rewrite::Direction;
+use crate::rules::rewrite::{Direction, Refusal};
 use crate::rules::term::Term;
 use crate::saturate::Saturation;
 
 /// How many draws are allowed for each instance wanted.
 const DRAWS_PER_INSTANCE: usize = 50;
+/// For how many instances those draws are allowed, at most, where the rule has examples.
+const PATIENCE_WITH_EXAMPLES: usize = 300;
 /// How many instances are tried where only large ones pass the guards, and of one example.
 const LARGE_INSTANCES: usize = 12;
 /// How many times over a simpler instance gets the usual trials, if it is small.
@@ -94,9 +96,11 @@ impl<'a> Search<'a> {
 
     /// Tries `wanted` drawn instances, then the matches in the rule's `examples`, and then long axes.
     pub fn run(&mut self, wanted: usize, examples: &[Saturation]) -> Found<()> {
-        let mut drawn = self.draw(Size::Small, wanted, wanted);
+        // Examples make up for what drawing is slow to find.
+        let patience = if examples.is_empty() { wanted } else { wanted.min(PATIENCE_WITH_EXAMPLES) };
+        let mut drawn = self.draw(Size::Small, wanted, patience);
         if drawn.is_ok() && self.held == 0 {
-            drawn = self.draw(Size::Large, wanted.min(LARGE_INSTANCES), wanted);
+            drawn = self.draw(Size::Large, wanted.min(LARGE_INSTANCES), patience);
         }
         drawn.map_err(|witness| self.shrink(*witness))?;
         self.try_examples(examples)?;
@@ -135,6 +139,10 @@ impl<'a> Search<'a> {
                     }
                     None => *self.refusals.entry("its left side never had a finite value".into()).or_default() += 1,
                 },
+                Err(Some(Refusal::Exhausted)) => {
+                    self.refusals = [(self.direction.production.explain(&Refusal::Exhausted), usize::MAX)].into();
+                    break;
+                }
                 Err(Some(refusal)) if tapes.is_empty() && refusal.is_the_rules_own() => {
                     *self.refusals.entry(self.direction.production.explain(&refusal)).or_default() += 1;
                 }
@@ -151,7 +159,7 @@ impl<'a> Search<'a> {
     fn try_examples(&mut self, examples: &[Saturation]) -> Found<()> {
         let production = &self.direction.production;
         for example in examples {
-            let found = matches(example.graph(), &production.left, production.sort());
+            let found = whole_matches(example.graph(), production);
             let copies = found.iter().filter_map(|(_, subst)| self.instances.like(example.graph(), subst));
             for instance in copies.take(LARGE_INSTANCES).collect::<Vec<_>>() {
                 self.examine(instance, &[&Mix::LONG_TRIALS[..], &Mix::TRIALS].concat())?;
@@ -161,14 +169,15 @@ impl<'a> Search<'a> {
     }
 
     fn has_head(&self, test: impl Fn(Head) -> bool) -> bool {
-        self.direction.production.left.any_head(&test) || self.direction.production.right.any_head(&test)
+        self.direction.production.left.any_head(&test) || self.direction.production.builds(test)
     }
 
     /// Whether the rule does more than compute each element from the same one of its operands.
     fn depends_on_extents(&self) -> bool {
         let mut calls = self.direction.production.expressions().flat_map(Term::parts);
         self.has_head(|head| !head.is_pointwise())
-            || calls.any(|part| matches!(part, Term::Call(function, _) if !SHAPE_BLIND.contains(&&*function.name)))
+            || calls
+                .any(|part| matches!(part, Term::Call(function, _) if !SHAPE_BLIND.contains(&function.builtin_name())))
     }
 
     fn stretch_all(&mut self) -> Found<()> {
@@ -215,7 +224,9 @@ impl<'a> Search<'a> {
             let mentioned = &self.instances.mentions.numbers;
             let steps = sides.steps.iter();
             let data: Data = steps
-                .map(|step| step.is_data().then(|| mix.tensor(&step.ty, mentioned, &mut self.rng).ok())?)
+                .map(|step| {
+                    step.is_data().then(|| step.confined(mix.tensor(&step.ty, mentioned, &mut self.rng).ok()?))?
+                })
                 .collect();
             self.work += sides.size();
             match law.clone().map_or_else(|| judge(&sides, self.tier, &data), Ruling::Broken) {

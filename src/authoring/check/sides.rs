@@ -5,8 +5,9 @@ use rustc_hash::FxHashMap;
 
 use super::instance::Instance;
 use super::propose::Size;
-use crate::ir::{DType, Op, Tensor, TensorType};
+use crate::ir::{DType, Op, Scalar, Tensor, TensorType};
 use crate::rules::analysis::Graph;
+use crate::rules::interval::Interval;
 use crate::{Result, eval};
 
 pub(super) struct Step {
@@ -16,12 +17,28 @@ pub(super) struct Step {
     pub ty: TensorType,
     /// Whether it is a number written in the pattern.
     pub written: bool,
+    /// What the rule may have been told of its data.
+    pub range: Interval,
 }
 
 impl Step {
     /// Whether a trial supplies its value.
     pub fn is_data(&self) -> bool {
         matches!(self.op, Op::Input(..) | Op::Weight(..))
+    }
+
+    /// `data` with each element that is out of its range replaced by one inside.
+    pub fn confined(&self, data: Tensor) -> Option<Tensor> {
+        let Interval { least, greatest, .. } = self.range;
+        let inside = |x: Scalar| match x.to_f64() {
+            value if self.range.contains(value) => x,
+            value if !value.is_finite() => Scalar::from_f64(x.dtype(), 1.0f64.clamp(least, greatest)),
+            value => Scalar::from_f64(x.dtype(), value.clamp(least, greatest)),
+        };
+        if self.range == Interval::all(self.ty.dtype) {
+            return Some(data);
+        }
+        Tensor::from_fn(data.ty().clone(), |at| inside(data.at(at))).ok()
     }
 
     /// Its value on the reference engine, given its operands or its data.
@@ -81,13 +98,14 @@ impl Sides {
         let node = graph.id_to_node(id);
         let args = node.operands().iter().map(|&child| self.class(graph, child)).collect::<Option<_>>()?;
         let step = self.push(node.op(|child| &graph[child].data.ty), args, graph[id].data.ty.tensor()?)?;
+        self.steps[step].range = graph[id].data.range;
         self.of_class.insert(graph.find(id), step);
         Some(step)
     }
 
     fn push(&mut self, op: Option<Op>, args: Vec<usize>, ty: &TensorType) -> Option<usize> {
         let Some(op) = op else { return args.first().copied() };
-        self.steps.push(Step { op, args, ty: ty.clone(), written: false });
+        self.steps.push(Step { op, args, ty: ty.clone(), written: false, range: Interval::all(ty.dtype) });
         Some(self.steps.len() - 1)
     }
 

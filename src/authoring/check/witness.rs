@@ -65,7 +65,8 @@ impl Witness {
             counts.enumerate().flat_map(|(step, count)| (0..count).map(move |at| (step, at))).collect();
         for (step, at) in places {
             let Some(tensor) = self.data[step].clone() else { continue };
-            for value in values::simpler(tensor.at(at)) {
+            let range = self.sides.steps[step].range;
+            for value in values::simpler(tensor.at(at)).into_iter().filter(|value| range.contains(value.to_f64())) {
                 let mut data = self.data.clone();
                 data[step] = Tensor::from_fn(tensor.ty().clone(), |i| if i == at { value } else { tensor.at(i) }).ok();
                 let ruling =
@@ -95,6 +96,7 @@ impl Witness {
         let bindings = named.filter_map(|(variable, value)| {
             let class = match value? {
                 Val::Class(class) => class,
+                Val::Made(_) | Val::Index(_) => return None,
                 Val::Number(number) => return Some((variable.name.clone(), number.to_string())),
                 other => return Some((variable.name.clone(), other.to_attr()?.to_string())),
             };

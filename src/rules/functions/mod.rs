@@ -2,15 +2,16 @@
 //!
 //! A function that gives `None` declines: the rule does not fire there, and a guard counts as false.
 
+mod attributes;
 mod contractions;
-mod folds;
 mod general;
+mod indices;
 mod maps;
 mod narrow;
+mod neighbours;
 mod products;
 mod storage;
 mod tensors;
-mod winograd;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -21,6 +22,7 @@ pub(crate) use products::Product;
 pub(crate) use tensors::lossless;
 
 use super::attr::Sort;
+use super::define::Definition;
 use super::value::{Args, Computed};
 
 /// What a function takes.
@@ -33,13 +35,40 @@ pub(crate) enum Params {
     Alike(bool),
 }
 
-type Body = dyn Fn(&Args<'_>) -> Option<Computed> + Send + Sync;
+type Native = dyn Fn(&Args<'_>) -> Option<Computed> + Send + Sync;
+
+pub(crate) enum Body {
+    Native(Box<Native>),
+    Defined(Box<Definition>),
+}
 
 pub(crate) struct Function {
     pub name: String,
     pub params: Params,
     pub result: Sort,
-    pub body: Box<Body>,
+    pub body: Body,
+    /// Whether it comes with Eggja. An author's own may take the name of one that does.
+    pub is_stock: bool,
+}
+
+impl Function {
+    /// The name of a function that is built in, by which the tools know what it does. Others have none.
+    pub fn builtin_name(&self) -> &str {
+        if self.is_stock && matches!(self.body, Body::Native(_)) { &self.name } else { "" }
+    }
+
+    /// Whether it is one of these built-in functions, or a definition that may call one.
+    pub fn calls(&self, names: &[&str]) -> bool {
+        match &self.body {
+            Body::Native(_) => names.contains(&self.builtin_name()),
+            Body::Defined(definition) => names.iter().any(|name| definition.calls.contains(*name)),
+        }
+    }
+
+    /// The value of an argument that decides `and` or `or`, so that the later ones are not computed.
+    pub fn decisive(&self) -> Option<bool> {
+        matches!(self.params, Params::Several(Sort::Truth)).then(|| self.name == "or")
+    }
 }
 
 impl fmt::Debug for Function {
@@ -48,9 +77,13 @@ impl fmt::Debug for Function {
     }
 }
 
-/// Functions by name.
+/// The functions that rules can call.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Functions(pub BTreeMap<String, Arc<Function>>);
+pub(crate) struct Functions {
+    pub by_name: BTreeMap<String, Arc<Function>>,
+    /// Whether those that are added now are an author's own.
+    pub is_sealed: bool,
+}
 
 impl Functions {
     pub fn builtin() -> Self {
@@ -58,12 +91,13 @@ impl Functions {
         general::define(&mut all);
         tensors::define(&mut all);
         maps::define(&mut all);
-        folds::define(&mut all);
+        indices::define(&mut all);
+        attributes::define(&mut all);
         contractions::define(&mut all);
         products::define(&mut all);
         narrow::define(&mut all);
         storage::define(&mut all);
-        winograd::define(&mut all);
+        neighbours::define(&mut all);
         all
     }
 
@@ -74,8 +108,18 @@ impl Functions {
         result: Sort,
         body: impl Fn(&Args<'_>) -> Option<T> + Send + Sync + 'static,
     ) {
-        let body = Box::new(move |args: &Args<'_>| body(args).map(T::into));
-        self.0.insert(name.into(), Function { name: name.into(), params, result, body }.into());
+        let body = Body::Native(Box::new(move |args: &Args<'_>| body(args).map(T::into)));
+        self.add(Function { name: name.into(), params, result, body, is_stock: false });
+    }
+
+    pub fn add(&mut self, function: Function) {
+        self.by_name.insert(function.name.clone(), Function { is_stock: !self.is_sealed, ..function }.into());
+    }
+
+    /// Whether a new function may not have this name. Later releases add stock functions, so an author's own may
+    /// hide one.
+    pub fn is_taken(&self, name: &str) -> bool {
+        self.by_name.get(name).is_some_and(|function| function.is_stock != self.is_sealed)
     }
 
     pub fn function<T: Into<Computed>>(
@@ -103,7 +147,7 @@ mod tests {
     #[test]
     fn the_manual_has_every_function() {
         let manual = include_str!("../../../docs/rules.md");
-        for name in super::Functions::builtin().0.keys() {
+        for name in crate::rules::RuleSet::empty().functions().by_name.keys() {
             assert!(manual.contains(&format!("`({name} ")) || manual.contains(&format!("`{name}`")), "{name}");
         }
     }

@@ -1,10 +1,12 @@
 //! Questions about a tensor: its type, its value, how it is made and how it is used.
 
 use super::Functions;
-use crate::ir::{DType, Scalar};
+use crate::ir::{DType, Op, Scalar};
 use crate::rules::attr::Sort::{self, List, Number, Tensor};
+use crate::rules::build::Made;
+use crate::rules::geometry::has;
 use crate::rules::lang::{Head, Node};
-use crate::rules::value::{Args, Val};
+use crate::rules::value::Args;
 
 pub(super) fn define(all: &mut Functions) {
     all.function("dtype", &[Tensor], Sort::DType, |a| Some(a.ty(0)?.dtype));
@@ -22,7 +24,7 @@ pub(super) fn define(all: &mut Functions) {
     all.guard("static", &[Tensor], |a| Some(a.facts(0)?.is_static));
     all.function("value", &[Tensor], Number, |a| a.constant(0));
     all.function("like", &[Number, Tensor], Tensor, |a| {
-        Some(Val::Literal(a.exact_number(0)?.to_scalar(a.ty(1)?.dtype)?, a.shape(1)?.to_vec().into()))
+        Made::leaf(Op::Literal(a.exact_number(0)?.to_scalar(a.ty(1)?.dtype)?, a.shape(1)?.to_vec()))
     });
     all.guard("normal", &[Number, Sort::DType], |a| Some(is_normal(a.exact_number(0)?.to_scalar(a.dtype(1)?)?)));
 
@@ -31,6 +33,10 @@ pub(super) fn define(all: &mut Functions) {
     all.guard("fold", &[Tensor], |a| made_by(a, Head::is_fold));
     all.guard("padded", &[Tensor], |a| made_by(a, |head| head == Head::Pad));
     all.guard("has-dead-axes", &[Tensor], |a| Some(a.facts(0)?.dead != 0));
+    all.guard("dead-along", &[List, Tensor], |a| {
+        let facts = a.facts(1)?;
+        Some(a.list(0)?.iter().all(|&axis| facts.shape().get(axis).is_some_and(|&n| n == 1 || has(facts.dead, axis))))
+    });
     all.function("novelty", &[Tensor], Number, |a| Some(a.facts(0)?.novelty as usize));
     all.function("generation", &[Tensor], Number, |a| Some(a.context(0)?.generation as usize));
     all.function("demand", &[Tensor], Number, |a| Some(f64::from(a.context(0)?.demand)));

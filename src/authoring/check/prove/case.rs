@@ -110,6 +110,10 @@ pub(super) struct Case<'a> {
     pub defined: Vec<Expr>,
     /// Whether the left side is complete.
     pub matched: bool,
+    /// How many guards are being evaluated. Inside one, what does not fit makes it false and ends no case.
+    pub guards: usize,
+    /// How many terms have been evaluated.
+    pub steps: usize,
 }
 
 /// Both sides of a case.
@@ -130,10 +134,25 @@ impl<'a> Case<'a> {
         choices.restart();
         let (bindings, done) = (vec![None; production.variables.len()], vec![false; production.clauses.len()]);
         let f = elements.f;
-        let mut case =
-            Self { production, scope, f, elements, choices, bindings, done, defined: vec![], matched: false };
+        let mut case = Self {
+            production,
+            scope,
+            f,
+            elements,
+            choices,
+            bindings,
+            done,
+            defined: vec![],
+            matched: false,
+            guards: 0,
+            steps: 0,
+        };
         let shape = case.any_shape()?;
         let left = case.pattern(&production.left, dtype, &shape)?;
+        for other in &production.others {
+            let (dtype, shape) = (case.any_dtype()?, case.any_shape()?);
+            case.pattern(&other.term, dtype, &shape)?;
+        }
         case.matched = true;
         case.bind(crate::rules::term::SELF, Value::Tensor(left.clone()))?;
         let right = case.result(&production.right, Some(&left))?;
@@ -205,7 +224,7 @@ impl<'a> Case<'a> {
     }
 
     pub fn tensor(&self, dtype: DType, shape: Vec<Expr>, kind: Kind) -> Rc<Tensor> {
-        Rc::new(Tensor { dtype, shape, kind, on_left: !self.matched })
+        Rc::new(Tensor { dtype, shape, kind, on_left: !self.matched, promises: Default::default() })
     }
 
     /// The result of `operation`, in the part of the case where it is well typed. Where its shape is

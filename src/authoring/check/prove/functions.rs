@@ -9,15 +9,16 @@ use std::rc::Rc;
 
 use super::case::{Case, Outcome, Scope, Stop, need};
 use super::formula::{Expr, Sort};
-use super::tensor::{Kind, Map, Tensor, label_extents, without};
+use super::tensor::{Kind, Map, Promise, Tensor, label_extents};
 use super::value::{Number, Value};
 use crate::ir::{BinaryOp, Contraction, DType, IndexMap, Op, TensorType};
 use crate::rules::analysis::{Analyzer, Graph};
 use crate::rules::attr::Attr;
+use crate::rules::evaluate::Evaluator;
 use crate::rules::functions::{CARRIES, Function};
 use crate::rules::lang::Node;
 use crate::rules::term::SELF;
-use crate::rules::value::{Args, Val};
+use crate::rules::value::Val;
 
 /// A variable that is given to one of these is tried as a constant, and as none.
 pub(super) const READS_CONSTANTS: [&str; 2] = ["constant", "value"];
@@ -32,9 +33,10 @@ pub(super) const READS_DEAD_AXES: [&str; 7] = [
     "left-to-right",
 ];
 /// These depend on nothing but their arguments' values, and on no more of a tensor than its shape.
-const SHAPE_FUNCTIONS: &str = "+ - * / % < <= > >= finite power-of-two normal lossless length contains
-    compose contiguous identity enlarges outermost span first-along join-axes first-axis later-axes as-rows row-axes
-    axes-beneath map-above untranspose-left untranspose-right right-axis left-nested right-nested pair rest";
+const SHAPE_FUNCTIONS: &str = "+ - * / % < <= > >= quotient finite power-of-two normal lossless length contains item
+    position range product compose contiguous identity enlarges outermost map-shape along indices-from locate map-from
+    depends lowest highest step period labels left-labels right-labels result-labels fold-operator fold-identity
+    untranspose-left untranspose-right right-axis left-nested right-nested pair rest";
 /// These tell dtypes apart by no more than their being floats or integers.
 const KIND_GUARDS: [&str; 2] = ["float", "integer"];
 /// These read only a tensor's dtype.
@@ -55,7 +57,7 @@ impl Case<'_> {
 
     /// What the function itself answers, if it can be asked.
     fn run(&self, function: &Function, args: &[Value]) -> Option<Option<Val>> {
-        let (f, name) = (self.f, &*function.name);
+        let (f, name) = (self.f, function.builtin_name());
         let of_dtype = DTYPE_FUNCTIONS.contains(&name);
         if !of_dtype && !SHAPE_FUNCTIONS.split_whitespace().any(|other| other == name) {
             return None;
@@ -73,12 +75,15 @@ impl Case<'_> {
                 other => other.known(f)?,
             });
         }
-        Some((function.body)(&Args { graph: &graph, values: &values }).map(|computed| computed.0))
+        Some(Evaluator::new(&graph).apply(function, values.into(), None).ok())
     }
 
     pub(super) fn encode(&mut self, function: &Function, args: &[Value]) -> Outcome<Value> {
-        let (f, name) = (self.f, &*function.name);
+        let (f, name) = (self.f, function.builtin_name());
         let truths = || args.iter().filter_map(|arg| if let Value::Truth(holds) = arg { Some(*holds) } else { None });
+        if let Some(value) = self.of_attributes(name, args)? {
+            return Ok(value);
+        }
         let encoded = match (name, args) {
             ("and", _) => Some(Value::Truth(f.and(truths()))),
             ("or", _) => Some(Value::Truth(f.or(truths()))),
@@ -100,7 +105,7 @@ impl Case<'_> {
             }
             _ => None,
         };
-        encoded.ok_or_else(|| Stop::Unsupported(format!("the function `{name}` has no encoding")))
+        encoded.ok_or_else(|| Stop::Unsupported(format!("the function `{}` has no encoding", function.name)))
     }
 
     fn of_number(&mut self, name: &str, a: Number, rest: &[Value]) -> Outcome<Option<Value>> {
@@ -128,12 +133,7 @@ impl Case<'_> {
                 need(dtype.is_float())?;
                 Value::Truth(elements.is_normal(a.element(elements, dtype).ok_or(Stop::NoMatch)?.0))
             }
-            ("like", [Value::Tensor(other)]) => {
-                let (value, fits) = a.element(elements, other.dtype).ok_or(Stop::NoMatch)?;
-                self.defined.push(fits);
-                let kind = Kind::Constant { value, written: false };
-                Value::Tensor(Rc::new(Tensor { dtype: other.dtype, shape: other.shape.clone(), kind, on_left: false }))
-            }
+            ("like", [Value::Tensor(other)]) => self.filled(a, other.dtype, other.shape.clone())?,
             ("outermost", [Value::Tensor(tensor)]) => {
                 let axis = self.axis(&Value::Number(a))?;
                 Value::Truth(f.and(tensor.shape.iter().take(axis).map(|&extent| f.equal(extent, f.int(1)))))
@@ -180,6 +180,24 @@ impl Case<'_> {
             ("rank", []) => Value::integer(f, f.count(tensor.shape.len())),
             ("elements", []) => Value::integer(f, self.element_count(&tensor.shape)),
             ("extent", [axis]) => Value::integer(f, *tensor.shape.get(self.axis(axis)?).ok_or(Stop::NoMatch)?),
+            ("all-finite", []) if !tensor.dtype.is_float() => Value::Truth(f.truth(true)),
+            ("all-finite", []) => {
+                let told = self.any_truth();
+                tensor.promises.borrow_mut().push(Promise::FiniteIf(told));
+                Value::Truth(told)
+            }
+            ("least" | "greatest", []) => {
+                let bound = self.elements.unknown(tensor.dtype, &format!("bound {}", self.steps), &[]);
+                f.assume(f.not(self.elements.is_nan(bound)));
+                let promise = if name == "least" { Promise::AtLeast } else { Promise::AtMost };
+                tensor.promises.borrow_mut().push(promise(bound));
+                Value::Number(Number::of(self.elements, bound))
+            }
+            ("is-iota", []) => match tensor.kind {
+                Kind::Iota => Value::Truth(f.truth(true)),
+                Kind::Data { var, .. } if self.is_asked(var, &["is-iota"]) => Value::Truth(f.truth(false)),
+                _ => return Ok(None),
+            },
             ("novelty", []) => Value::Number(Number::Integer(f.free(Sort::Int))),
             ("has-dead-axes", []) => Value::Truth(f.or(self.dead_axes(tensor)?)),
             ("constant" | "value", []) => match tensor.kind {
@@ -225,38 +243,10 @@ impl Case<'_> {
             _ => return Ok(None),
         };
         let along = |items: &[Expr]| axes.iter().map(|&axis| items.get(axis).copied()).collect::<Option<Vec<_>>>();
-        let shape = &tensor.shape;
-        Ok(Some(match name {
-            "dead-along" => Value::Truth(f.and(along(&self.unvarying_axes(tensor)?).ok_or(Stop::NoMatch)?)),
-            "span" => {
-                let span = f.product(&along(shape).ok_or(Stop::NoMatch)?);
-                // An axis may be listed twice, and then the product can overflow.
-                self.defined.extend((!axes.is_sorted_by(|a, b| a < b)).then(|| self.any_truth()));
-                Value::integer(f, span)
-            }
-            "first-along" => {
-                let kept: Vec<usize> = (0..shape.len()).filter(|axis| !axes.contains(axis)).collect();
-                let from = (0..shape.len()).map(|axis| kept.iter().position(|&other| other == axis)).collect();
-                let first = without(shape, &axes);
-                self.defined.push(f.implies(f.nonempty(&first), f.nonempty(shape)));
-                Value::Map(Map::Axes { shape: first, source: shape.clone(), from, broadcasts: false }.into())
-            }
-            "first-axis" | "later-axes" => {
-                let mut long = Vec::new();
-                for &axis in axes.iter().filter(|&&axis| axis < shape.len()) {
-                    if long.len() < 2 && self.split(f.less(f.int(1), shape[axis]))? {
-                        long.push(axis);
-                    }
-                }
-                let &[first, _] = &long[..] else { return Err(Stop::NoMatch) };
-                let later = axes.iter().copied().filter(|&axis| axis != first);
-                Value::List(match name {
-                    "first-axis" => vec![f.count(first - later.filter(|&axis| axis < first).count())],
-                    _ => later.map(|axis| f.count(axis)).collect(),
-                })
-            }
-            _ => return Ok(None),
-        }))
+        if name != "dead-along" {
+            return Ok(None);
+        }
+        Ok(Some(Value::Truth(f.and(along(&self.unvarying_axes(tensor)?).ok_or(Stop::NoMatch)?))))
     }
 
     fn of_map(&mut self, name: &str, map: &Rc<Map>, rest: &[Value]) -> Outcome<Option<Value>> {
@@ -278,7 +268,7 @@ impl Case<'_> {
     }
 
     fn of_labels(&mut self, function: &Function, spec: &Contraction, rest: &[Value]) -> Outcome<Option<Value>> {
-        let (f, name) = (self.f, &*function.name);
+        let (f, name) = (self.f, function.builtin_name());
         self.need_axes()?;
         if let ("untranspose-left" | "untranspose-right", [Value::Map(map), Value::Tensor(source)]) = (name, rest) {
             let Some(order) = self.narrowed_to_transpose(map, &source.shape)? else { return Ok(None) };

@@ -8,6 +8,7 @@
 //! A "yes" may be the encoding's fault, since it allows more than the engine does. So it is only a
 //! candidate, until the reference engine confirms it.
 
+mod attributes;
 mod case;
 mod clauses;
 mod elements;
@@ -30,6 +31,7 @@ use super::Verdict;
 use crate::ir::DType;
 use crate::ir::limits::MAX_RANK;
 use crate::rules::FloatTier;
+use crate::rules::lang::Head;
 use crate::rules::rewrite::Production;
 use case::{Case, Choices, Scope, Stop};
 use elements::{Elements, Encoding};
@@ -115,8 +117,8 @@ struct Climb<T> {
 impl<T, F: FnMut(Candidate) -> Option<T>> Prover<'_, F> {
     /// Such a rule has few cases at each rank, so it is taken to the highest at once.
     fn is_pointwise(&self) -> bool {
-        let sides = [&self.production.left, &self.production.right];
-        !sides.iter().any(|side| side.any_head(&|head| !head.is_pointwise()))
+        let moves = |head: Head| !head.is_pointwise();
+        !self.production.left.any_head(&moves) && !self.production.builds(moves)
     }
 
     fn widest(&mut self) -> Result<Verdict, Failed<T>> {

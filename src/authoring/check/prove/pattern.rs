@@ -60,7 +60,7 @@ impl<'a> Case<'a> {
     /// Whether the rule gives a variable to one of these functions.
     pub fn is_asked(&self, var: usize, functions: &[&str]) -> bool {
         self.production.expressions().flat_map(Term::parts).any(|part| match part {
-            Term::Call(function, args) if functions.contains(&&*function.name) => {
+            Term::Call(function, args) if function.calls(functions) => {
                 args.iter().any(|arg| matches!(arg, &Term::Var(other) if other == var))
             }
             _ => false,
@@ -69,11 +69,18 @@ impl<'a> Case<'a> {
 
     fn leaf(&mut self, var: usize, dtype: DType, shape: &[Expr]) -> Outcome<Rc<Tensor>> {
         let (f, written) = (self.f, self.written(var));
+        if self.is_asked(var, &["is-iota"]) {
+            self.elements.saw_dtype.set(true);
+        }
         let kind = if let Some(Term::Value(Val::Number(number))) = written {
             let (value, _) = Number::Known(*number).element(self.elements, dtype).ok_or(Stop::NoMatch)?;
             Kind::Constant { value, written: true }
         } else if written.is_some() || (self.is_asked(var, &READS_CONSTANTS) && self.choices.below(2)? == 1) {
             Kind::Constant { value: self.constant(var, dtype)?, written: written.is_some() }
+        } else if self.is_asked(var, &["is-iota"]) && dtype == DType::I64 && self.choices.below(2)? == 1 {
+            self.need_axes()?;
+            need(shape.len() == 1)?;
+            Kind::Iota
         } else {
             let dead = |&extent| f.and([f.free(SmtSort::Bool), f.less(f.int(1), extent)]);
             Kind::Data { var, dead: self.is_asked(var, &READS_DEAD_AXES).then(|| shape.iter().map(dead).collect()) }
@@ -90,7 +97,7 @@ impl<'a> Case<'a> {
         elements.saw_dtype.set(true);
         let mut calls = self.production.expressions().flat_map(Term::parts);
         if !dtype.is_float()
-            || !calls.any(|part| matches!(part, Term::Call(function, _) if function.name == "power-of-two"))
+            || !calls.any(|part| matches!(part, Term::Call(function, _) if function.calls(&["power-of-two"])))
         {
             return Ok(value);
         }
@@ -320,7 +327,7 @@ impl<'a> Case<'a> {
         let f = self.f;
         let given = match &written.list {
             &Term::Var(list) if self.bindings[list].is_none() => None,
-            Term::Call(..) => return Err(Stop::Unsupported("its pattern computes a list".into())),
+            Term::Call(..) | Term::Special(..) => return Err(Stop::Unsupported("its pattern computes a list".into())),
             list => Some(self.evaluate(list)?),
         };
         let (list, source) = if written.shorthand == Shorthand::Transpose {

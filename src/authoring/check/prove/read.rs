@@ -11,7 +11,7 @@ use super::case::{Outcome, Stop};
 use super::elements::{Element, Elements, Likeness};
 use super::folds::Sighting;
 use super::formula::{Expr, Formula, Sort};
-use super::tensor::{Kind, Operation, Tensor, inserted, replaced};
+use super::tensor::{Kind, Operation, Promise, Tensor, inserted, replaced};
 use crate::ir::{BinaryOp, DType, Op, ReduceOp};
 
 /// An element of a variable that some term depends on.
@@ -54,6 +54,7 @@ impl<'a> Reader<'a> {
         }
         let element = match &tensor.kind {
             Kind::Constant { value, .. } => *value,
+            Kind::Iota => self.elements.of_integer(index[0], DType::I64),
             Kind::Data { var, dead } => {
                 let mut index = index.to_vec();
                 index.iter_mut().zip(dead.iter().flatten()).for_each(|(at, &dead)| *at = f.ite(dead, f.int(0), *at));
@@ -74,6 +75,16 @@ impl<'a> Reader<'a> {
         };
         if self.finite && tensor.on_left && !matches!(tensor.kind, Kind::Constant { written: true, .. }) {
             f.assume_if(f.within(index, &tensor.shape), self.elements.is_finite(element));
+        }
+        for promise in tensor.promises.borrow().iter() {
+            let ordered =
+                |low, high| f.or([self.elements.is_nan(element), self.elements.holds(BinaryOp::Le, low, high)]);
+            let holds = match *promise {
+                Promise::FiniteIf(told) => f.implies(told, self.elements.is_finite(element)),
+                Promise::AtLeast(least) => ordered(least, element),
+                Promise::AtMost(greatest) => ordered(element, greatest),
+            };
+            f.assume_if(f.within(index, &tensor.shape), holds);
         }
         self.known.insert(key, element);
         Ok(element)

@@ -15,6 +15,7 @@ use crate::authoring::check::instance::Instance;
 use crate::ir::{self, IndexMap, Op, Padding, Scalar, TensorType, row_major};
 use crate::rules::analysis::{Analyzer, Graph};
 use crate::rules::attr::Attr;
+use crate::rules::interval::Interval;
 use crate::rules::lang::{Head, Node};
 use crate::rules::rewrite::Production;
 use crate::rules::term::Term;
@@ -49,7 +50,7 @@ pub(super) fn realize(
                 wanted.extend(padding.edges.iter().flat_map(|&(before, after)| [before, after]));
                 wanted.extend(elements.parts(padding.fill));
             }
-            Kind::Apply(..) => {}
+            Kind::Iota | Kind::Apply(..) => {}
         }
     }
     let extents: Vec<Expr> = indexmap::IndexSet::<Expr>::from_iter(extents).into_iter().collect();
@@ -149,17 +150,21 @@ impl Realizer<'_> {
                 let literal = Op::Literal(self.elements.value(*value, self.model)?, ty.shape);
                 return Some(self.graph.add(Node::Leaf(literal.into())));
             }
+            Kind::Iota => return Some(self.graph.add(Node::Leaf(Op::Iota(ty.elements()).into()))),
             Kind::Apply(..) => return None,
         };
         let mut live = ty.clone();
         for (extent, &is_dead) in live.shape.iter_mut().zip(dead) {
             *extent = if self.model.truth(is_dead)? { 1 } else { *extent };
         }
-        self.data[var] = Some(self.values(var, &live)?);
+        let values = self.values(var, &live)?;
+        let range = Interval::of_data(&values);
+        self.data[var] = Some(values);
         let leaf = if self.weights & 1 == 1 { Op::Weight } else { Op::Input };
         self.weights >>= 1;
         let map = IndexMap::broadcast(&live.shape, &ty.shape).ok().filter(|_| live != ty);
         let id = self.graph.add(Node::Leaf(leaf(var, live).into()));
+        self.graph[id].data.range = range;
         let Some(map) = map else { return Some(id) };
         let map = self.graph.add(Node::Attr(Attr::Map(map.into())));
         self.add(Head::View, vec![map, id])

@@ -1,6 +1,6 @@
 //! Tensors whose extents and elements are SMT terms, and their typing.
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -15,6 +15,17 @@ pub(super) struct Tensor {
     pub kind: Kind,
     /// Whether it is part of the side that is matched.
     pub on_left: bool,
+    /// What the rule has been told of its elements.
+    pub promises: RefCell<Vec<Promise>>,
+}
+
+/// A fact of the analysis, which holds of every element of a tensor.
+#[derive(Clone, Copy)]
+pub(super) enum Promise {
+    FiniteIf(Expr),
+    /// The element is NaN, or at least this.
+    AtLeast(Element),
+    AtMost(Element),
 }
 
 pub(super) enum Kind {
@@ -29,6 +40,7 @@ pub(super) enum Kind {
         value: Element,
         written: bool,
     },
+    Iota,
     Apply(Operation, Vec<Rc<Tensor>>),
 }
 

@@ -12,9 +12,10 @@ use crate::authoring::check::witness::Witness;
 use crate::ir::{Contraction, IndexMap, Op, TensorType};
 use crate::rules::analysis::{Analyzer, Graph};
 use crate::rules::attr::Attr;
-use crate::rules::functions::{CARRIES, Functions};
+use crate::rules::evaluate::Evaluator;
+use crate::rules::functions::{Body, CARRIES, Functions};
 use crate::rules::lang::{Head, Node};
-use crate::rules::value::{self as known, Args, Val};
+use crate::rules::value::{self as known, Val};
 use crate::rules::{Rule, RuleSet};
 
 /// A rule given as its tier and what follows its description.
@@ -187,6 +188,8 @@ fn compare_call(solver: &mut Solver, functions: &Functions, name: &str, argument
         done: Vec::new(),
         defined: Vec::new(),
         matched: true,
+        guards: 0,
+        steps: 0,
     };
     let (mut real, mut symbolic) = (Vec::new(), Vec::new());
     for (var, argument) in arguments.iter().enumerate() {
@@ -208,9 +211,13 @@ fn compare_call(solver: &mut Solver, functions: &Functions, name: &str, argument
             }
         }
     }
-    let function = &functions.0[name];
-    let wanted = (function.body)(&Args { graph: &graph, values: &real }).map(|computed| computed.0);
-    let (got, defined) = (case.encode(function, &symbolic), f.and(case.defined.clone()));
+    let function = &functions.by_name[name];
+    let wanted = Evaluator::new(&graph).apply(function, real.into(), None).ok();
+    let got = match &function.body {
+        Body::Native(_) => case.encode(function, &symbolic),
+        Body::Defined(definition) => case.defined_by(definition, symbolic, None),
+    };
+    let defined = f.and(case.defined.clone());
     let agrees = match (got, wanted) {
         (Ok(Value::Truth(holds)), Some(Val::Truth(wanted))) => f.equal(f.and([defined, holds]), f.truth(wanted)),
         (Ok(Value::Number(Number::Float(got))), Some(Val::Number(wanted))) => {
@@ -225,7 +232,7 @@ fn compare_call(solver: &mut Solver, functions: &Functions, name: &str, argument
 
 #[test]
 fn functions_agree_with_their_encodings() {
-    let (mut solver, functions) = (Solver::start().unwrap(), Functions::builtin());
+    let (mut solver, functions) = (Solver::start().unwrap(), RuleSet::empty().functions().clone());
     let mut compare = |name: &str, arguments: &[&Argument]| {
         compare_call(&mut solver, &functions, name, &arguments.iter().copied().cloned().collect::<Vec<_>>());
     };
@@ -265,6 +272,13 @@ fn functions_agree_with_their_encodings() {
                 compare(name, &[&attr(Attr::List(axes.clone().into())), tensor]);
             }
         }
+    }
+    let list = |items: &Vec<usize>| attr(Attr::List(items.clone().into()));
+    for (shape, source) in shapes.iter().flat_map(|shape| shapes[..7].iter().map(move |source| (shape, source))) {
+        for axes in [vec![], vec![0], vec![1, 0], vec![0, 0], vec![5, 0], vec![0, 5, 1]] {
+            compare("along", &[&list(&axes), &list(shape), &list(source)]);
+        }
+        compare("item", &[&list(shape), &attr(Attr::Axis(source.len()))]);
     }
     for [left, right, result] in [["ik", "kj", "ij"], ["ik", "k", "i"], ["ij", "j", "ji"]] {
         let labels = attr(Attr::Contraction(

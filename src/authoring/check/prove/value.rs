@@ -21,7 +21,7 @@ pub(super) enum Value {
     List(Vec<Expr>),
     Map(Rc<Map>),
     Padding(Rc<Padding>),
-    /// An operator, a dtype or labels, which a case fixes.
+    /// An operator, a dtype, labels, an index or a list of indices, which a case fixes.
     Word(Val),
 }
 
@@ -40,10 +40,10 @@ impl Value {
             Val::Number(number) => Self::Number(Number::Known(number)),
             Val::Attr(Attr::List(numbers)) => Self::List(numbers.iter().map(|&number| f.count(number)).collect()),
             Val::Attr(Attr::Map(map)) => Self::Map(Map::Known(map).into()),
-            Val::Class(_) | Val::Literal(..) | Val::Table(..) | Val::Attr(Attr::Padding(_)) => {
+            Val::Class(_) | Val::Made(_) | Val::Attr(Attr::Padding(_)) => {
                 return Err(Stop::Unsupported("a function's result has no encoding".into()));
             }
-            Val::Product(_) | Val::Attr(_) => Self::Word(known),
+            Val::Product(_) | Val::Index(_) | Val::List(_) | Val::Attr(_) => Self::Word(known),
         })
     }
 
@@ -51,6 +51,25 @@ impl Value {
         Self::Number(
             f.known_int(value).map_or(Number::Integer(value), |known| Number::Known(value::Number::Int(known))),
         )
+    }
+
+    /// The items of a list, or else the value itself.
+    pub fn items(&self, f: &Formula) -> Outcome<Vec<Self>> {
+        match self {
+            Self::List(items) => Ok(items.iter().map(|&item| Self::integer(f, item)).collect()),
+            Self::Word(Val::List(items)) => items.iter().map(|item| Self::of(f, item.clone())).collect(),
+            other => Ok(vec![other.clone()]),
+        }
+    }
+
+    /// The list of these items. If any is symbolic, all must be integers, and they may be negative.
+    pub fn of_items(f: &Formula, items: &[Self]) -> Outcome<Self> {
+        if let Some(known) = items.iter().map(|item| item.known(f)).collect::<Option<Vec<_>>>() {
+            return Self::of(f, Val::of_items(known));
+        }
+        let integer = |item: &Self| if let Self::Number(number) = item { number.integer(f) } else { None };
+        let integers = items.iter().map(integer).collect::<Option<_>>();
+        integers.map(Self::List).ok_or_else(|| Stop::Unsupported("a list has no encoding".into()))
     }
 
     /// The value itself, if nothing in it is symbolic. A tensor has none.
