@@ -6,7 +6,7 @@ use eggja::session::{LibraryOptions, write_c_library};
 use eggja::{Emitter, Error, ErrorKind, Result};
 
 use super::args::{self, OptimizerArgs, ProgramArgs};
-use super::{console, units};
+use super::{console, rounding, units};
 
 /// Build a program as a C library: NAME.h, NAME.c, NAME.weights and libNAME.so
 #[derive(clap::Args)]
@@ -46,6 +46,7 @@ pub fn run(args: &Args, futhark_flag: Option<&str>) -> Result<()> {
     let program = args.program.load()?;
     let report = args::watched(&options, |options| write_c_library(&program, options, &library, &args.output));
     let figures = report.map_err(|error| args.program.blame(error))?.after;
+    rounding::note(&args.program, &program, &options)?;
     console::say(format_args!(
         "Wrote {0}.h, {0}.c, {0}.weights and lib{0}.so in {1}. Kernels: {2}. Peak memory: {3}.",
         args.name,

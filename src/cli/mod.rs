@@ -13,6 +13,7 @@ mod extract;
 mod native;
 mod optimize;
 mod print;
+mod rounding;
 mod rules;
 mod run;
 mod units;

@@ -9,7 +9,7 @@ use eggja::run::{OutputFolder, Toolchain, write_file};
 use eggja::{Backend, Dump, Emitter, Result, Saturated};
 
 use super::args::{self, OptimizerArgs, ProgramArgs};
-use super::{console, units};
+use super::{console, rounding, units};
 
 /// Optimize a program, and write program.fut, weights.data, plan.json and report.json
 #[derive(clap::Args)]
@@ -69,6 +69,7 @@ pub fn run(args: &Args) -> Result<()> {
     dumped.iter().try_for_each(|text| console::say(text.trim_end()))?;
     let (Some(folder), Some(optimized)) = (&args.output, optimized) else { return Ok(()) };
     console::during("writing", || optimized.write_to(folder))?;
+    rounding::note(&args.program, &program, &options)?;
     if args.dump.is_some() {
         return Ok(());
     }

@@ -12,7 +12,7 @@ use eggja::{
 };
 
 use super::args::{self, OptimizerArgs, ProgramArgs};
-use super::{console, native, units};
+use super::{console, native, rounding, units};
 
 /// How many elements of each output are printed.
 const SHOWN: usize = 6;
@@ -72,6 +72,8 @@ struct Outcome {
     /// The time of each timed run.
     times: Vec<Duration>,
     profile: Option<String>,
+    /// What `--weights` did to the outputs.
+    rounding: Option<String>,
 }
 
 /// `has_futhark_flag` says whether a flag was given that only Futhark has.
@@ -79,18 +81,18 @@ pub fn run(args: &Args, has_futhark_flag: bool) -> Result<()> {
     let load = args.program.load.options()?;
     args.outputs.iter().try_for_each(|folder| OutputFolder::new(folder).map(drop))?;
     let path = &args.program.path;
-    let (names, Outcome { outputs, mut times, profile }) =
+    let (names, Outcome { outputs, mut times, profile, rounding }) =
         if path.is_dir() || path.extension().is_some_and(|kind| kind == "json") {
             args.run_saved(path, &load, has_futhark_flag)?
         } else {
-            args.run_source(&args::load(path, &load)?, &load, has_futhark_flag)?
+            args.run_source(args::load(path, &load)?, &load, has_futhark_flag)?
         };
     args.outputs.iter().try_for_each(|folder| write_outputs(folder, &outputs))?;
     names.iter().zip(&outputs).try_for_each(|(name, output)| console::say(summary(name, output)))?;
     if args.verify {
         console::say("verified: the outputs match the reference engine's")?;
     }
-    profile.into_iter().try_for_each(console::say)?;
+    rounding.into_iter().chain(profile).try_for_each(console::say)?;
     times.sort_unstable();
     let (Some(&least), Some(&most)) = (times.first(), times.last()) else { return Ok(()) };
     let [median, least, most] = [times[times.len() / 2], least, most].map(units::milliseconds);
@@ -98,11 +100,16 @@ pub fn run(args: &Args, has_futhark_flag: bool) -> Result<()> {
 }
 
 impl Args {
-    fn run_source(&self, program: &Program, load: &LoadOptions, for_futhark: bool) -> Result<(Vec<String>, Outcome)> {
+    fn run_source(
+        &self,
+        mut program: Program,
+        load: &LoadOptions,
+        for_futhark: bool,
+    ) -> Result<(Vec<String>, Outcome)> {
         let blame = |error| self.program.blame(error);
         let inputs = match self.program.load.inputs {
             Some(_) => load.inputs.bind(program.inputs()),
-            None => import::draw_inputs(program, self.seed),
+            None => import::draw_inputs(&program, self.seed),
         };
         let (inputs, engine) = (inputs.map_err(blame)?, self.engine(for_futhark)?);
         let mut options = self.optimizer.options_with(|options| match engine {
@@ -112,8 +119,16 @@ impl Args {
         if let (Engine::Futhark(toolchain), None) = (&engine, self.optimizer.futhark.target_version) {
             options.futhark.target_version = toolchain.version();
         }
-        let outcome = self.execute(&engine, program, &options, &inputs).map_err(blame)?;
-        if self.verify {
+        let (names, mut unrounded) = (Vec::from_iter(program.outputs().map(|(name, _)| name.into())), None);
+        if let Some(to) = options.weights.take() {
+            let rounded = console::during("rounding the weights", || program.round_weights(to)).map_err(blame)?;
+            let exact = self.execute(&engine, program, &options, &inputs).map_err(blame)?;
+            (program, unrounded) = (rounded, Some((to, exact.outputs)));
+        }
+        let kept = self.verify.then(|| program.clone());
+        let mut outcome = self.execute(&engine, program, &options, &inputs).map_err(blame)?;
+        outcome.rounding = unrounded.map(|(to, exact)| rounding::report(to, &names, &outcome.outputs, &exact));
+        if let Some(program) = &kept {
             let wanted = console::during("verifying", || program.run(&inputs)).map_err(blame)?;
             if let Some(why) = eggja::mismatch(&outcome.outputs, &wanted) {
                 let guilt = console::during("bisecting the rules", || {
@@ -127,7 +142,7 @@ impl Args {
                 )));
             }
         }
-        Ok((program.outputs().map(|(name, _)| name.into()).collect(), outcome))
+        Ok((names, outcome))
     }
 
     /// Tries the plan engine first, since it needs no build for each set of rules.
@@ -157,12 +172,15 @@ impl Args {
         }
     }
 
-    fn execute(&self, engine: &Engine, program: &Program, options: &Options, inputs: &[Tensor]) -> Result<Outcome> {
-        let optimize = || -> Result<Optimized> { args::watched(options, |options| eggja::optimize(program, options)) };
+    fn execute(&self, engine: &Engine, program: Program, options: &Options, inputs: &[Tensor]) -> Result<Outcome> {
+        let optimize = || -> Result<Optimized> { args::watched(options, |options| eggja::optimize(&program, options)) };
         match engine {
             Engine::Native => {
-                let build = |options: &Options| Session::from_program(program, &self.session_options(options));
-                self.call(&args::watched(options, build)?, inputs)
+                let build = |options: &Options| Session::from_program(&program, &self.session_options(options));
+                let session = args::watched(options, build)?;
+                // The session has weights of its own.
+                drop(program);
+                self.call(&session, inputs)
             }
             Engine::Reference => self.interpret(|| program.run(inputs)),
             Engine::Plan => {
@@ -249,7 +267,7 @@ impl Args {
             let outputs = native::outputs(session, inputs)?;
             let times = self.runs.map(|runs| native::times(session, inputs, runs)).transpose()?.unwrap_or_default();
             let profile = self.profile.then(|| native::profile(session, inputs, self.runs.unwrap_or(1))).transpose()?;
-            Ok(Outcome { outputs, times, profile })
+            Ok(Outcome { outputs, times, profile, rounding: None })
         })
     }
 
@@ -260,7 +278,7 @@ impl Args {
         };
         console::during("running", || {
             let (outputs, times) = (run()?, (0..self.runs.unwrap_or(0)).map(timed).collect::<Result<_>>()?);
-            Ok(Outcome { outputs, times, profile: None })
+            Ok(Outcome { outputs, times, ..Outcome::default() })
         })
     }
 
@@ -284,7 +302,7 @@ impl Args {
             Some(runs) => program.time(weights, inputs, runs as usize).map(|timed| Outcome {
                 outputs: timed.outputs,
                 times: timed.times,
-                profile: None,
+                ..Outcome::default()
             }),
             None => Ok(Outcome { outputs: program.run(weights, inputs)?, ..Outcome::default() }),
         })

@@ -4,10 +4,11 @@ use super::KernelFeatures;
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp, UnaryOp};
 use crate::kernel::body::{binary_weight, weight};
-use crate::kernel::profile::Vectors;
+use crate::kernel::dot::Dot;
+use crate::kernel::profile::{StepWork, Vectors};
 use crate::kernel::{Instr, Profile};
 use crate::loops::{
-    Body, Ending, Fold, FoldForm, Loop, Loops, Pass, Spread, Stmt, Sweep, TRANSPOSED_ROWS, Update, Value,
+    Body, Ending, Fold, FoldForm, Loop, Loops, Part, Pass, Spread, Stmt, Sweep, TRANSPOSED_ROWS, Term, Update, Value,
 };
 
 pub(super) struct Arithmetic<'a> {
@@ -122,24 +123,26 @@ impl Arithmetic<'_> {
     fn tile(&mut self, fold: &Fold, entries: Entries) {
         let (profile, costs) = (self.profile, &self.profile.costs);
         let (lanes, width) = (profile.lanes(fold.dtype), profile.lanes(DType::F32) as f64);
-        let (rows, vectors, size) = (entries.rows, fold.width.div_ceil(lanes), fold.dtype.size());
+        let (rows, vectors) = (entries.rows, fold.width.div_ceil(lanes));
         let mut divisions = 0;
         for part in &fold.parts {
             let depth = Entries { count: 1.0, ..entries }.times(&part.steps).count;
             let longest = part.steps.iter().max_by_key(|step| step.extent);
             let mut slowdown = 1.0;
-            for address in part.body.loads().filter_map(|(_, at)| at.first()) {
+            for (memory, address) in part.body.loads().filter_map(|(memory, at)| Some((memory, at.first()?))) {
+                let size = self.loops.memories[memory].dtype.size();
                 let apart =
                     longest.and_then(|step| address.stride(step.var)).unwrap_or(0).unsigned_abs() as usize * size;
                 if !address.uses(Var::Column) {
                     divisions += address.complexity();
                     slowdown += if apart as f64 >= costs.cache_line { costs.sparse_scalars } else { 0.0 };
-                } else if apart > 2 * fold.width * size && depth > costs.cached_steps {
+                } else if apart > 2 * fold.width * fold.dtype.size() && depth > costs.cached_steps {
                     let conflicts = apart.is_multiple_of(profile.forms.conflict_bytes);
                     slowdown += if conflicts { costs.conflicting_vectors } else { costs.sparse_vectors };
                 }
             }
-            self.features.tile_ops += entries.count * depth * profile.step_time(rows, vectors) * width * slowdown;
+            let time = profile.step_time_of(rows, vectors, self.step_work(fold, part, entries));
+            self.features.tile_ops += entries.count * depth * time * width * slowdown;
         }
         let finish = costs.tile_finish + fold.finish.body.values.iter().map(|value| self.weight(value)).sum::<f64>();
         self.features.vector_ops += entries.count * (rows * vectors) as f64 * width * finish;
@@ -149,6 +152,28 @@ impl Arithmetic<'_> {
         };
         self.features.scalar_ops +=
             entries.count * (costs.tile_setup + costs.division * (rows * divisions) as f64 + singly);
+    }
+
+    /// What a step of a register tile does for each of its vectors.
+    fn step_work(&self, fold: &Fold, part: &Part, entries: Entries) -> StepWork {
+        let body = &part.body;
+        let mut work = match part.term {
+            Term::Dot(a, b) => self.profile.dot_work(Dot { scalars: body.dtypes[a], vectors: body.dtypes[b] }),
+            _ => StepWork::of(fold.dtype),
+        };
+        let varies = body.varying(Var::Column);
+        for (number, value) in body.values.iter().enumerate().filter(|&(number, _)| varies[number]) {
+            work.widening += match value {
+                _ if matches!(part.term, Term::Dot(..)) || part.term == Term::Value(number) => 0.0,
+                Value::Instr(Instr::Load { .. }) => f64::from(body.dtypes[number].size() < 4),
+                _ => self.weight(value),
+            };
+        }
+        // The panels of a lone row share no vector.
+        if entries.across.is_some_and(|across| body.loads_along(Var::Column).any(|(_, at)| at.uses(across))) {
+            work.widening *= entries.rows as f64;
+        }
+        work
     }
 
     fn weight(&self, value: &Value) -> f64 {
@@ -209,7 +234,12 @@ impl Arithmetic<'_> {
                 continue;
             }
             let operand = body.dtypes[value.operands().first().copied().unwrap_or(number)];
-            let (wide, is_vector) = ((operand.size().max(4) / 4) as f64, has_vector_form(value, operand));
+            let wide = (operand.size().max(4) / 4) as f64;
+            if let Some(weight) = division_by_constant(body, value) {
+                arithmetic += weight * wide * wide;
+                continue;
+            }
+            let is_vector = has_vector_form(value, operand);
             plain &= is_vector && body.dtypes[number] != DType::F16;
             calls += f64::from(!is_vector && matches!(value, Value::Instr(Instr::Unary(..) | Instr::Binary(..))));
             if let Value::Instr(Instr::Load { at, .. }) = value {
@@ -221,7 +251,11 @@ impl Arithmetic<'_> {
                     }
                     _ => access(&at[0], operand.size(), costs.gather),
                 };
-                let narrow = if operand.size() < 4 { costs.widening } else { 0.0 };
+                let narrow = match self.profile.forms.vectors {
+                    _ if operand.size() >= 4 => 0.0,
+                    Vectors::Explicit => 1.0,
+                    Vectors::Automatic { .. } => costs.widening,
+                };
                 (accesses, singly) = (accesses + (costs.load * wide + narrow + more) * shared, singly + alone * shared);
             } else {
                 arithmetic += self.weight(value) * wide;
@@ -244,6 +278,19 @@ impl Arithmetic<'_> {
         self.features.vector_ops += count * (extent - rest).next_multiple_of(width) as f64 * each;
         let scalar = rest as f64 * each * costs.scalar_share + (extent - rest) as f64 * singly;
         self.features.scalar_ops += count * (hoisted + scalar + extent as f64 * calls * costs.library_call);
+    }
+}
+
+/// The instructions that `value` takes if it divides integers of 32 bits by a constant. A compiler multiplies the
+/// even and the odd lanes by a reciprocal, joins them, shifts, and corrects for the sign.
+fn division_by_constant(body: &Body, value: &Value) -> Option<f64> {
+    const QUOTIENT: f64 = 7.0;
+    let &Value::Instr(Instr::Binary(op, _, divisor)) = value else { return None };
+    match (op, &body.values[divisor]) {
+        (_, Value::Instr(Instr::Const(divisor))) if !divisor.dtype().is_int() => None,
+        (BinaryOp::Div, Value::Instr(Instr::Const(_))) => Some(QUOTIENT),
+        (BinaryOp::Rem, Value::Instr(Instr::Const(_))) => Some(QUOTIENT + 2.0),
+        _ => None,
     }
 }
 

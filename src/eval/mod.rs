@@ -1,6 +1,8 @@
 //! The reference engine: the unoptimized IR, one whole tensor at a time, written to be obviously right.
 
+mod bulk;
 mod compare;
+mod deferred;
 mod pack;
 mod primitive;
 pub(crate) mod scalar;
@@ -8,6 +10,7 @@ pub(crate) mod scalar;
 use rustc_hash::FxHashMap;
 
 pub use compare::mismatch;
+pub(crate) use deferred::{Deferred, Step};
 pub(crate) use pack::arrange;
 pub(crate) use primitive::apply;
 

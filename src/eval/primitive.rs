@@ -1,19 +1,24 @@
 //! What each primitive means on whole tensors. Float folds accumulate in `f64` and round once.
 
+use super::bulk::{self, each_position, strided};
 use super::scalar::{self, checked_index};
-use crate::ir::{
-    BinaryOp, Contraction, DType, IndexMap, Op, Padding, ReduceOp, Scalar, Strided, Tensor, TensorType, row_major,
-};
+use crate::ir::{Contraction, DType, IndexMap, Op, Padding, ReduceOp, Scalar, Strided, Tensor, TensorType, row_major};
 use crate::{Error, Result};
 
 /// The value of `op` on `args`. Inputs and weights have none without their program.
 pub(crate) fn apply(op: &Op, args: &[Tensor]) -> Result<Tensor> {
     let ty = op.infer(&args.iter().map(Tensor::ty).collect::<Vec<_>>())?;
+    if let Some(result) = bulk::pointwise(op, args, &ty) {
+        return result;
+    }
     let dtype = ty.dtype;
     match op {
         Op::Input(..) | Op::Weight(..) => Err(Error::internal("a leaf was evaluated without its program")),
         Op::Pin => Ok(args[0].clone()),
-        Op::Literal(value, _) => Tensor::from_fn(ty, |_| *value),
+        Op::Literal(value, shape) => strided(
+            &Tensor::scalar(*value),
+            &Strided { shape: shape.clone(), strides: vec![0; shape.len()], offset: 0 },
+        ),
         Op::Iota(_) => Tensor::from_fn(ty, |at| Scalar::from_int(dtype, at as i128)),
         Op::Unary(op) => Tensor::from_fn(ty, |at| scalar::unary(*op, args[0].at(at))),
         Op::Binary(op) => Tensor::from_fn(ty, |at| scalar::binary(*op, args[0].at(at), args[1].at(at))),
@@ -91,42 +96,13 @@ fn accumulate(op: ReduceOp, total: Scalar, element: Scalar) -> Scalar {
     scalar::binary(op.binary(), total, element.cast(total.dtype()))
 }
 
-/// Calls `visit` with the position of each element of `map`, in row-major order.
-fn each_position(map: &Strided, mut visit: impl FnMut(usize)) {
-    let (&width, &step) = (map.shape.last().unwrap_or(&1), map.strides.last().unwrap_or(&0));
-    let outer = map.shape.len().saturating_sub(1);
-    let rows = if width == 0 { 0 } else { map.shape[..outer].iter().product() };
-    for row in 0..rows {
-        let (mut rest, mut first) = (row, map.offset);
-        for axis in (0..outer).rev() {
-            first += (rest % map.shape[axis]) as i64 * map.strides[axis];
-            rest /= map.shape[axis];
-        }
-        (0..width as i64).for_each(|column| visit((first + column * step) as usize));
-    }
-}
-
-pub(super) fn strided(tensor: &Tensor, map: &Strided) -> Result<Tensor> {
-    let ty = TensorType::new(tensor.dtype(), map.shape.clone())?;
-    if ty.elements() == tensor.ty().elements() && *map == Strided::dense(&map.shape) {
-        return tensor.reshaped(&map.shape);
-    }
-    let (mut data, source) = (Tensor::allocate(&ty)?, tensor.bytes());
-    match ty.dtype.size() {
-        // Weights are packed through here, and a constant size makes their copy a single move.
-        4 => each_position(map, |at| data.extend_from_slice(&source[4 * at..4 * at + 4])),
-        size => each_position(map, |at| data.extend_from_slice(&source[size * at..size * (at + 1)])),
-    }
-    Tensor::from_bytes(ty, data)
-}
-
 fn pad(tensor: &Tensor, padding: &Padding, ty: TensorType) -> Result<Tensor> {
     let (mut data, size, strides) = (Tensor::allocate(&ty)?, ty.dtype.size(), row_major(&ty.shape));
     (0..ty.elements()).for_each(|_| data.extend_from_slice(&padding.fill.bits().to_le_bytes()[..size]));
     let offset = padding.edges.iter().zip(&strides).map(|(&(before, _), stride)| before as i64 * stride).sum();
     let mut next = 0;
     each_position(&Strided { shape: tensor.shape().to_vec(), strides, offset }, |at| {
-        data[size * at..][..size].copy_from_slice(&tensor.bytes()[next..next + size]);
+        data[size * at as usize..][..size].copy_from_slice(&tensor.bytes()[next..next + size]);
         next += size;
     });
     Tensor::from_bytes(ty, data)
@@ -140,30 +116,74 @@ fn folded_last(tensor: &Tensor, axes: &[usize]) -> Result<(Tensor, usize)> {
     Ok((moved, axes.iter().map(|&axis| shape[axis]).product()))
 }
 
+/// The columns of a matrix product that are summed at once, so that they stay in the cache.
+const COLUMNS: usize = 256;
+
+/// A contraction as a batch of matrix products, which are then put in the order of the result.
 fn contract(spec: &Contraction, a: &Tensor, b: &Tensor, ty: TensorType) -> Result<Tensor> {
-    let labels = spec.extents(a.shape(), b.shape())?.len();
-    // Each operand becomes rows of the summed labels; each result element has one row of each.
-    let rows = |tensor: &Tensor, own: &[usize]| -> Result<(Tensor, usize, Vec<usize>)> {
-        let summed: Vec<usize> = (spec.rank..labels).filter_map(|label| own.iter().position(|&l| l == label)).collect();
-        let (moved, width) = folded_last(tensor, &summed)?;
-        let mut strides = vec![0; spec.rank];
-        for (&label, stride) in own.iter().filter(|&&label| label < spec.rank).zip(row_major(moved.shape())) {
-            strides[label] = if width == 0 { 0 } else { stride };
-        }
-        let mut starts = Vec::new();
-        each_position(&Strided { shape: ty.shape.clone(), strides, offset: 0 }, |at| starts.push(at));
-        Ok((moved, width, starts))
+    let extents = spec.extents(a.shape(), b.shape())?;
+    let size = |labels: &[usize]| labels.iter().map(|&label| extents[label]).product::<usize>();
+    let only = |own: &[usize], other: &[usize]| {
+        Vec::from_iter((0..spec.rank).filter(|l| own.contains(l) && !other.contains(l)))
     };
-    Tensor::allocate(&ty)?;
-    let ((a, width, left), (b, _, right)) = (rows(a, &spec.left)?, rows(b, &spec.right)?);
-    if ty.dtype.is_float() {
-        let (a, b) = (a.to_f64(), b.to_f64());
-        let dot = |at: usize| a[left[at]..][..width].iter().zip(&b[right[at]..]).fold(0.0, |sum, (x, y)| sum + x * y);
-        return Tensor::from_fn(ty, |at| Scalar::from_f64(DType::F64, dot(at)));
+    // The operand with more elements of its own gives the columns, which are the inner loop.
+    let (mut left, mut right) = ((a, &spec.left[..]), (b, &spec.right[..]));
+    if size(&only(left.1, right.1)) > size(&only(right.1, left.1)) {
+        (left, right) = (right, left);
     }
-    let zero = Scalar::from_int(ty.dtype, 0);
-    Tensor::from_fn(ty, |at| {
-        let products = (0..width).map(|k| scalar::binary(BinaryOp::Mul, a.at(left[at] + k), b.at(right[at] + k)));
-        products.fold(zero, |sum, product| scalar::binary(BinaryOp::Add, sum, product))
-    })
+    let (rows, columns, summed) =
+        (only(left.1, right.1), only(right.1, left.1), Vec::from_iter(spec.rank..extents.len()));
+    let batch = Vec::from_iter((0..spec.rank).filter(|label| left.1.contains(label) && right.1.contains(label)));
+    let ordered = |(tensor, own): (&Tensor, &[usize]), wanted: &[usize]| {
+        let order = Vec::from_iter(wanted.iter().filter_map(|label| own.iter().position(|other| other == label)));
+        apply(&Op::View(IndexMap::permute(tensor.shape(), &order)?), std::slice::from_ref(tensor))
+    };
+    let a = ordered(left, &[&batch[..], &rows, &summed].concat())?;
+    let b = ordered(right, &[&batch[..], &summed, &columns].concat())?;
+
+    let (sizes, mut data) = ([&batch, &rows, &summed, &columns].map(|labels| size(labels)), Tensor::allocate(&ty)?);
+    data.resize(ty.bytes(), 0);
+    let (dtype, mut put) = (ty.dtype, |at: usize, sum: Scalar| {
+        data[at * ty.dtype.size()..][..ty.dtype.size()].copy_from_slice(&sum.bits().to_le_bytes()[..ty.dtype.size()]);
+    });
+    if dtype.is_float() {
+        products(
+            [&a.to_f64(), &b.to_f64()],
+            sizes,
+            |sum, x, y| sum + x * y,
+            |at, sum| put(at, Scalar::from_f64(dtype, sum)),
+        );
+    } else {
+        let [a, b] = [a, b].map(|tensor| Vec::from_iter(tensor.scalars().map(Scalar::bits)));
+        let step = |sum: u64, x: u64, y: u64| sum.wrapping_add(x.wrapping_mul(y));
+        products([&a, &b], sizes, step, |at, sum| put(at, Scalar::from_bits(dtype, sum)));
+    }
+    let labels = [batch, rows, columns].concat();
+    let sums =
+        Tensor::from_bytes(TensorType::new(dtype, Vec::from_iter(labels.iter().map(|&label| extents[label])))?, data)?;
+    ordered((&sums, &labels), &Vec::from_iter(0..spec.rank))
+}
+
+/// Gives `put` the position and the value of each element of a batch of matrix products. Each is summed in order.
+fn products<T: Copy + Default>(
+    [a, b]: [&[T]; 2],
+    [batch, rows, depth, columns]: [usize; 4],
+    step: impl Fn(T, T, T) -> T,
+    mut put: impl FnMut(usize, T),
+) {
+    let mut sums = Vec::new();
+    for matrix in 0..batch {
+        for first in (0..columns).step_by(COLUMNS) {
+            for row in matrix * rows..(matrix + 1) * rows {
+                sums.clear();
+                sums.resize(COLUMNS.min(columns - first), T::default());
+                for (k, &x) in a[row * depth..][..depth].iter().enumerate() {
+                    for (sum, &y) in sums.iter_mut().zip(&b[(matrix * depth + k) * columns + first..]) {
+                        *sum = step(*sum, x, y);
+                    }
+                }
+                sums.iter().enumerate().for_each(|(column, &sum)| put(row * columns + first + column, sum));
+            }
+        }
+    }
 }

@@ -40,7 +40,9 @@ impl Writer<'_> {
         for (fold, rows) in tiles {
             self.out.line(format!("let {} = replicate {} 0u{bits}", sums(fold), rows * fold.width));
         }
-        for (memory, _) in parts.iter().flat_map(|part| part.body.loads_along(Var::Column)).take(1) {
+        let loads = parts.iter().flat_map(|part| part.body.loads_along(Var::Column).map(|load| load.0));
+        let loads = loads.chain(parts.iter().flat_map(|part| part.body.loads().map(|load| load.0)));
+        for memory in loads.filter(|&memory| self.loops.memories[memory].dtype == *dtype).take(1) {
             let byte = format!("u8.u{bits} ({dtype}.to_bits {})", self.element(memory, "0"));
             self.out.line(format!("let zero = {dtype}.floor ({dtype}.u8 ({byte}) / 256)"));
         }

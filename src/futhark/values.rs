@@ -160,7 +160,9 @@ impl Writer<'_> {
         term: Term,
     ) -> String {
         match term {
-            Term::Product(a, b) => format!("({dtype}.fma {} {} {total})", bound.value(a), bound.names[b]),
+            Term::Product(a, b) | Term::Dot(a, b) => {
+                format!("({dtype}.fma {} {} {total})", bound.value(a), bound.names[b])
+            }
             Term::Value(value) => format!("({})", self.library.binary(op.binary(), dtype, total, &bound.value(value))),
         }
     }

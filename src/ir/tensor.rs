@@ -148,7 +148,10 @@ impl Tensor {
 
     /// The elements in row-major order, as `f64`.
     pub fn to_f64(&self) -> Vec<f64> {
-        self.scalars().map(Scalar::to_f64).collect()
+        match self.ty.dtype {
+            DType::F32 => self.data.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect(),
+            _ => self.scalars().map(Scalar::to_f64).collect(),
+        }
     }
 
     /// The element at a row-major position, which must be in range.

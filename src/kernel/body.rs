@@ -14,6 +14,11 @@ impl Instr {
         }
     }
 
+    /// The array and the coordinates, if it is a load.
+    pub fn as_load(&self) -> Option<(ArrayId, &[Index])> {
+        if let Self::Load { array, at } = self { Some((*array, at)) } else { None }
+    }
+
     /// The instructions that it uses, directly or as indices.
     pub fn operands(&self) -> smallvec::SmallVec<[InstrId; 3]> {
         let mut operands = match *self {
@@ -79,9 +84,7 @@ impl Work {
 impl Stage {
     /// Each load's array and coordinates.
     pub fn loads(&self) -> impl Iterator<Item = (ArrayId, &[Index])> {
-        self.body
-            .iter()
-            .filter_map(|instr| if let Instr::Load { array, at } = instr { Some((*array, &at[..])) } else { None })
+        self.body.iter().filter_map(Instr::as_load)
     }
 
     /// Replaces loop counters throughout the body.
@@ -110,6 +113,18 @@ impl Kernel {
         }
         dtypes
     }
+}
+
+/// For each instruction of `body`, whether `roots` need it.
+pub(crate) fn needed(body: &[Instr], roots: &[InstrId]) -> Vec<bool> {
+    let mut needed = vec![false; body.len()];
+    roots.iter().for_each(|&root| needed[root] = true);
+    for number in (0..body.len()).rev() {
+        if needed[number] {
+            body[number].operands().into_iter().for_each(|operand| needed[operand] = true);
+        }
+    }
+    needed
 }
 
 /// `instr` with each operand given its `new` number.

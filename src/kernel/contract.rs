@@ -2,27 +2,14 @@
 //!
 //! A tile is a few rows by a few vectors. One operand gives whole vectors along the lane axis,
 //! the other single elements; an operand that cannot be read that way is first packed into a local.
+//! Narrow vectors are widened in the tile, unless so many rows share them that packing them wide is cheaper.
 
-use super::{Array, Instr, InstrId, Kernel, Profile, Role, Span, Stage, Work, lanes};
+use super::dot::Dot;
+use super::factor::{Factor, Packing, Product, pack, pruned};
+use super::profile::StepWork;
+use super::{Array, ArrayId, InstrId, Kernel, Profile, Role, Span, Stage, Work, lanes};
 use crate::ir::index::{Index, Var};
-use crate::ir::{BinaryOp, DType, ReduceOp, TensorType};
-
-/// The two loads that a stage sums the products of.
-#[derive(Clone, Copy)]
-pub(super) struct Product([InstrId; 2]);
-
-impl Product {
-    pub fn of(kernel: &Kernel, stage: &Stage) -> Option<Self> {
-        let float = matches!(kernel.arrays[stage.target].ty.dtype, DType::F32 | DType::F64);
-        match (&stage.work, &stage.body[..]) {
-            (
-                Work::Reduce(ReduceOp::Sum, 2),
-                [Instr::Load { .. }, Instr::Load { .. }, Instr::Binary(BinaryOp::Mul, a, b)],
-            ) if float && a != b => Some(Self([*a, *b])),
-            _ => None,
-        }
-    }
-}
+use crate::ir::{DType, Values};
 
 /// One way to tile a product.
 struct Form {
@@ -32,6 +19,8 @@ struct Form {
     rows: usize,
     columns: usize,
     pack: bool,
+    /// The dot product that it uses, and the loop whose steps that takes in groups.
+    dot: Option<(Dot, usize)>,
     /// Time per multiply-add, relative to the best possible.
     cost: f64,
 }
@@ -44,39 +33,46 @@ pub(super) fn tile(
     profile: &Profile,
     preferred: Option<usize>,
 ) -> bool {
-    let rank = kernel.arrays[stage.target].region.len();
+    let (rank, dtype) = (kernel.arrays[stage.target].region.len(), kernel.arrays[stage.target].ty.dtype);
     let form = |lane: usize| form(kernel, stage, product, profile, lane);
     let cheapest = || (0..rank).rev().filter_map(form).min_by(|a, b| a.cost.total_cmp(&b.cost));
-    let Some(form) =
-        preferred.and_then(form).or_else(cheapest).filter(|form| form.cost < untiled_cost(kernel, stage, profile))
-    else {
-        return false;
-    };
+    let pays = |form: &Form| form.cost < untiled_cost(kernel, stage, product, profile, form);
+    let Some(form) = preferred.and_then(form).or_else(cheapest).filter(pays) else { return false };
+
+    let group = form.dot.map(|(dot, number)| lanes::split_fold(stage, rank, number - rank, dot.size()));
+    let types = form.dot.map_or(Dot { scalars: dtype, vectors: dtype }, |(dot, _)| dot);
+    let mut factors = [form.scalars, form.vectors];
     if form.pack {
-        pack(kernel, stage, form.vectors, Some(form.lane), profile);
+        let how = Packing { dtype: types.vectors, lane: Some(form.lane), group };
+        factors[1] = pack(kernel, stage, form.vectors, how, profile);
     }
-    if !steps_evenly(kernel, stage, &address(kernel, stage, form.scalars)) {
-        pack(kernel, stage, form.scalars, None, profile);
+    let is_ready = Factor::of(stage, form.scalars).sole_load().is_some_and(|(array, at)| {
+        let address = kernel.arrays[array].address(at);
+        kernel.arrays[array].ty.dtype == types.scalars
+            && steps_evenly(kernel, stage, &address)
+            && group.is_none_or(|group| address.stride(Var::Loop(group as u32)) == Some(1))
+    });
+    if !is_ready {
+        factors[0] = pack(kernel, stage, form.scalars, Packing { dtype: types.scalars, lane: None, group }, profile);
     }
+    stage.body = pruned(&stage.body, &mut factors);
+    let [scalars, vectors] = factors;
+
     // The last vector of a row may reach past the row's end.
-    let mut read =
-        stage.loads().nth(form.vectors).map(|(array, _)| array).filter(|&a| kernel.arrays[a].role == Role::Local);
     let (span, size) =
         (&kernel.arrays[stage.target].region[form.lane], kernel.arrays[stage.target].ty.shape[form.lane]);
-    let ragged = !span.extent.is_multiple_of(form.columns) || span.clipped(size).1;
-    while let Some(array) = read.filter(|_| ragged) {
-        kernel.arrays[array].capacity += form.columns;
-        read = kernel.arrays[array].reuses;
+    if !span.extent.is_multiple_of(form.columns) || span.clipped(size).1 {
+        for (array, _) in Factor::of(stage, vectors).loads() {
+            let mut read = Some(array).filter(|&array| kernel.arrays[array].role == Role::Local);
+            while let Some(array) = read {
+                kernel.arrays[array].capacity += form.columns * form.dot.map_or(1, |(dot, _)| dot.size());
+                read = kernel.arrays[array].reuses;
+            }
+        }
     }
-    stage.body.truncate(2);
-    stage.work =
-        Work::Contract { scalars: form.scalars, vectors: form.vectors, rows: form.rows, columns: form.columns };
+    stage.work = Work::Contract { scalars, vectors, rows: form.rows, columns: form.columns };
     stage.lane = Some(form.lane);
     true
-}
-
-fn address(kernel: &Kernel, stage: &Stage, load: InstrId) -> Index {
-    stage.loads().nth(load).map_or_else(Index::default, |(array, at)| kernel.arrays[array].address(at))
 }
 
 /// Whether each folded loop moves `address` by a constant step.
@@ -91,68 +87,131 @@ pub(crate) fn by_panels(address: &Index, var: Var, extent: usize, columns: usize
     address.substitute(&|other| (other == var).then(|| position.clone()))
 }
 
+/// The dot product for two factors that are small integers in memory, and the loop to take its groups from: one
+/// that the `vectors` are grouped along already, or else one that walks the `scalars`.
+fn dot(kernel: &Kernel, stage: &Stage, factors: [&Factor<'_>; 2], profile: &Profile) -> Option<(Dot, usize)> {
+    let target = &kernel.arrays[stage.target];
+    let [scalars, vectors] = [factors[0].sole_load()?, factors[1].sole_load()?];
+    let values = |(array, _): (ArrayId, _)| Values::of_type(kernel.arrays[array].ty.dtype);
+    if target.ty.dtype != DType::I32 {
+        return None;
+    }
+    let dot = Dot::choose(values(scalars), values(vectors), &stage.folded, profile)?;
+    let walks = |(array, at): (ArrayId, &[Index]), number: usize| {
+        kernel.arrays[array].address(at).stride(Var::Loop(number as u32)) == Some(1)
+    };
+    let folds = (target.region.len()..).zip(&stage.folded).filter(|(_, extent)| extent.is_multiple_of(dot.size()));
+    let best =
+        folds.max_by_key(|&(number, &extent)| (extent == dot.size() && walks(vectors, number), walks(scalars, number)));
+    Some((dot, best?.0))
+}
+
+/// How a tile would find the vectors of a factor in memory.
+struct Source {
+    /// Whether a vector's elements lie side by side, and the steps evenly apart.
+    contiguous: bool,
+    /// Whether whole vectors may be read even where the axis ends.
+    padded: bool,
+    /// Whether no step leads to the next vector in memory.
+    strided: bool,
+}
+
+impl Source {
+    /// For `vectors` along the loop `lane`, in panels of `columns`. A `dot` product reads a group in each lane.
+    fn of(
+        kernel: &Kernel,
+        stage: &Stage,
+        vectors: &Factor<'_>,
+        (lane, columns): (usize, usize),
+        dot: Option<(Dot, usize)>,
+    ) -> Self {
+        let (target, var) = (&kernel.arrays[stage.target], Var::Loop(lane as u32));
+        let (span, size, rank) = (&target.region[lane], target.ty.shape[lane], target.region.len());
+        let aligned = span.origin.div_mod(columns as i64).1 == Index::default();
+        let group = dot.map_or(1, |(dot, _)| dot.size());
+        let mut found = Self { contiguous: true, padded: true, strided: true };
+        for (array, at) in vectors.loads().filter(|(_, at)| at.iter().any(|index| index.uses(var))) {
+            let source = &kernel.arrays[array];
+            let panelled = by_panels(&source.address(at), var, span.extent, columns);
+            let step = |number: usize| panelled.stride(Var::Loop(number as u32));
+            let is_grouped = dot.is_none_or(|(dot, number)| {
+                source.ty.dtype == dot.vectors && stage.folded[number - rank] == group && step(number) == Some(1)
+            });
+            found.contiguous &= is_grouped
+                && panelled.stride(Var::Column) == Some(group as i64)
+                && steps_evenly(kernel, stage, &panelled);
+            let in_panel = |axis: usize| is_panel_position(&at[axis], source, axis, lane, span, columns);
+            found.padded &= !matches!(source.role, Role::Write(_))
+                && (source.role == Role::Local
+                    || (aligned && size.is_multiple_of(columns))
+                    || (aligned && at.len().checked_sub(1 + usize::from(group > 1)).is_some_and(in_panel))
+                    || panelled.bounds().1 < source.ty.elements() as i64);
+            found.strided &= (0..stage.folded.len())
+                .all(|fold| stage.folded[fold] == 1 || step(rank + fold).unwrap_or(0) > columns as i64);
+        }
+        found
+    }
+}
+
 fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, profile: &Profile, lane: usize) -> Option<Form> {
     let target = &kernel.arrays[stage.target];
     let (span, size) = (&target.region[lane], target.ty.shape[lane]);
-    let uses =
-        |load: InstrId, axis: usize| stage.body[load].indices().iter().any(|index| index.uses(Var::Loop(axis as u32)));
-    let (scalars, vectors) = match (uses(a, lane), uses(b, lane)) {
-        (false, true) => (a, b),
-        (true, false) => (b, a),
-        _ => return None,
-    };
     if span.extent < profile.vectorize_threshold.max(2) || span.clipped(size).0 {
         return None;
     }
+    let (first, second) = (Factor::of(stage, a), Factor::of(stage, b));
+    let ((scalars, by_element), (vectors, by_vector)) = match (first.uses(lane), second.uses(lane)) {
+        (false, true) => ((a, first), (b, second)),
+        (true, false) => ((b, second), (a, first)),
+        _ => return None,
+    };
     let width = profile.lanes(target.ty.dtype);
     let columns = if span.extent <= width { width } else { profile.panel(target.ty.dtype) };
     let height: usize =
-        (0..target.region.len()).filter(|&axis| !uses(vectors, axis)).map(|axis| target.region[axis].extent).product();
+        (0..target.region.len()).filter(|&axis| !by_vector.uses(axis)).map(|axis| target.region[axis].extent).product();
     let rows = height.min(if columns == width { profile.forms.narrow_tile_rows } else { profile.forms.tile_rows });
-    let times = even_blocks(height, rows).map(|(rows, count)| count as f64 * profile.step_time(rows, columns / width));
-    let costs = &profile.costs;
-
-    let (array, at) = stage.loads().nth(vectors)?;
-    let source = &kernel.arrays[array];
-    let panelled = by_panels(&source.address(at), Var::Loop(lane as u32), span.extent, columns);
-    let contiguous = panelled.stride(Var::Column) == Some(1) && steps_evenly(kernel, stage, &panelled);
-    // Whole vectors are read even where the axis ends, which only padded memory allows.
-    let aligned = span.origin.div_mod(columns as i64).1 == Index::default();
-    let padded = source.role == Role::Local
-        || (aligned && size.is_multiple_of(columns))
-        || (aligned && at.last().is_some_and(|index| is_panel_position(index, source, lane, span, columns)))
-        || panelled.bounds().1 < source.ty.elements() as i64;
-    let pack = !(contiguous && padded && !matches!(source.role, Role::Write(_)));
+    let dot = dot(kernel, stage, [&by_element, &by_vector], profile);
+    let Source { contiguous, padded, strided } = Source::of(kernel, stage, &by_vector, (lane, columns), dot);
+    let must_pack = !(contiguous && padded);
     // With one row, a tile reuses nothing, and pays off only where the operand already lies in panels.
-    let step = |fold: usize| panelled.stride(Var::Loop((target.region.len() + fold) as u32)).unwrap_or(0);
-    let strided = (0..stage.folded.len()).all(|fold| stage.folded[fold] == 1 || step(fold) > columns as i64);
-    if height == 1 && (pack || strided) {
+    if height == 1 && (must_pack || strided) {
         return None;
     }
+
+    let (costs, vector_count) = (&profile.costs, columns / width);
     let waste = span.extent.next_multiple_of(width) as f64 / span.extent as f64;
-    let packing = if !pack {
-        0.0
-    } else if contiguous {
-        costs.pack_vector
-    } else {
-        costs.pack_element * width as f64
+    let time = |work: StepWork| {
+        let times = even_blocks(height, rows)
+            .map(|(rows, count)| count as f64 * profile.step_time_of(rows, vector_count, work));
+        times.iter().sum::<f64>() / vector_count as f64 * waste / dot.map_or(1, |(dot, _)| dot.size()) as f64
     };
+    let (plain, widening) = match dot {
+        Some((dot, _)) => (profile.dot_work(dot), 0.0),
+        None => (StepWork::of(target.ty.dtype), by_vector.widening(lane, kernel)),
+    };
+    let copying = if contiguous { costs.pack_vector } else { costs.pack_element * width as f64 };
+    let in_place = time(StepWork { widening: plain.widening + widening, ..plain });
+    let packed = time(plain) + copying + widening;
+    let pack = must_pack || packed + COLD_VECTOR < in_place;
     // A result whose lanes needed a transposed operand usually has to be transposed back, and one
     // whose scalars come from panels reads them a cache line apart.
-    let in_panels = stage.loads().nth(scalars).is_some_and(|(array, at)| {
+    let in_panels = by_element.loads().any(|(array, at)| {
         at.len() > 1
             && !at[at.len() - 1].is_affine()
             && kernel.arrays[array].ty.shape.last() == Some(&profile.panel(target.ty.dtype))
     });
     let turning = costs.turning * f64::from(u8::from(!contiguous) + u8::from(in_panels));
-    let cost = (times.iter().sum::<f64>() / (columns / width) as f64 * waste + packing) / height as f64 + turning;
-    Some(Form { lane, scalars, vectors, rows, columns, pack, cost })
+    let cost = if pack { packed } else { in_place } / height as f64 + turning;
+    Some(Form { lane, scalars, vectors, rows, columns, pack, dot, cost })
 }
 
-/// Whether a tile's columns, as `index` on the last axis of `source`, always stay within that axis.
-fn is_panel_position(index: &Index, source: &Array, lane: usize, span: &Span, columns: usize) -> bool {
+/// What a copy waits for each vector of a weight, in multiply-adds. A tile fetches its vectors ahead instead.
+const COLD_VECTOR: f64 = 8.0;
+
+/// Whether a tile's columns, as `index` on `axis` of `source`, always stay within that axis.
+fn is_panel_position(index: &Index, source: &Array, axis: usize, lane: usize, span: &Span, columns: usize) -> bool {
     let position = by_panels(index, Var::Loop(lane as u32), span.extent, columns);
-    position.uses(Var::Column) && source.ty.shape.last().is_some_and(|&width| position.bounds().1 < width as i64)
+    position.uses(Var::Column) && position.bounds().1 < source.ty.shape[axis] as i64
 }
 
 /// `height` rows in blocks of at most `most`, as even as can be: the rows and the count of the taller blocks,
@@ -163,53 +222,22 @@ pub(crate) fn even_blocks(height: usize, most: usize) -> [(usize, usize); 2] {
     [(short + 1, tall), (short, count - tall)]
 }
 
-/// As [`Form::cost`], for the best plain reduction.
-fn untiled_cost(kernel: &Kernel, stage: &Stage, profile: &Profile) -> f64 {
-    let width = profile.lanes(kernel.arrays[stage.target].ty.dtype) as f64;
-    let costs = &profile.costs;
-    let Some(lane) = lanes::cheapest_lane(kernel, stage, profile) else { return costs.untiled_scalar * width };
-    let contiguous = |load| matches!(address(kernel, stage, load).stride(Var::Loop(lane as u32)), Some(0 | 1));
+/// As [`Form::cost`], for the best plain reduction. That widens its factors as the `form` does, but for every term.
+fn untiled_cost(kernel: &Kernel, stage: &Stage, Product(factors): Product, profile: &Profile, form: &Form) -> f64 {
+    let (costs, dtype) = (&profile.costs, kernel.arrays[stage.target].ty.dtype);
+    let width = profile.lanes(dtype) as f64;
+    let widening: f64 = factors.iter().map(|&root| Factor::of(stage, root).widening(form.lane, kernel)).sum();
+    let more = widening + StepWork::of(dtype).multiply_add - 1.0;
+    let Some(lane) = lanes::cheapest_lane(kernel, stage, profile) else { return costs.untiled_scalar * width + more };
+    let contiguous = |(array, at): (ArrayId, &[Index])| {
+        matches!(kernel.arrays[array].address(at).stride(Var::Loop(lane as u32)), Some(0 | 1))
+    };
     let setup = if lane < kernel.arrays[stage.target].region.len() {
         costs.untiled_axis_setup
     } else {
         costs.untiled_folded_setup
     };
-    (if contiguous(0) && contiguous(1) { costs.untiled_vector } else { costs.untiled_element * width })
+    (if stage.loads().all(contiguous) { costs.untiled_vector } else { costs.untiled_element * width })
+        + more
         + setup * width / kernel.loop_extents(stage)[lane] as f64
-}
-
-/// Copies what `load` reads into a new local, with one axis for each loop that it uses.
-fn pack(kernel: &mut Kernel, stage: &mut Stage, load: InstrId, lane: Option<usize>, profile: &Profile) {
-    let target = &kernel.arrays[stage.target];
-    let whole = stage.folded.iter().map(|&extent| (Span { origin: Index::default(), extent }, extent));
-    let loops: Vec<(Span, usize)> =
-        target.region.iter().cloned().zip(target.ty.shape.iter().copied()).chain(whole).collect();
-    // An axis of one element has no counter, but its item may lie outside the array and must not be read.
-    let used = |&number: &usize| {
-        let (span, size) = &loops[number];
-        stage.body[load].indices().iter().any(|index| index.uses(Var::Loop(number as u32)))
-            || (span.extent == 1 && span.clipped(*size) != (false, false))
-    };
-    let kept: Vec<usize> = (0..loops.len()).filter(used).collect();
-    let (region, shape): (Vec<Span>, _) = kept.iter().map(|&number| loops[number].clone()).unzip();
-    let counter = |number: usize, extent| Index::var(Var::Loop(number as u32), extent);
-    let at =
-        kept.iter().zip(&region).map(|(&number, span)| counter(number, span.extent).plus(&span.origin, 1)).collect();
-    let axis_of = |number: usize| kept.iter().position(|&other| other == number);
-    let renamed = |var| {
-        if let Var::Loop(number) = var {
-            axis_of(number as usize).map(|axis| counter(axis, region[axis].extent))
-        } else {
-            None
-        }
-    };
-    let body = vec![stage.body[load].map_indices(|index| index.substitute(&renamed))];
-    let ty = TensorType { dtype: target.ty.dtype, shape };
-    let array = kernel.arrays.len();
-    kernel.arrays.push(Array { role: Role::Local, ty, region, strides: Vec::new(), capacity: 0, reuses: None });
-    let mut copy = Stage { target: array, folded: Vec::new(), body, work: Work::Map(0), lane: lane.and_then(axis_of) };
-    copy.lane = copy.lane.or_else(|| lanes::cheapest_lane(kernel, &copy, profile));
-    lanes::lay_out(kernel, &copy, profile);
-    kernel.stages.push(copy);
-    stage.body[load] = Instr::Load { array, at };
 }

@@ -8,7 +8,8 @@ use rustc_hash::FxHashMap;
 
 use super::body::{binary_weight, renumbered, renumbered_index, unary_weight};
 use super::profile::Forms;
-use super::{Array, ArrayId, Cone, ConeNode, ConeOp, Instr, InstrId, Kernel, Role, Span, Stage, Work};
+use super::widen::{self, Supply};
+use super::{Array, ArrayId, Cone, ConeNode, ConeOp, Instr, InstrId, Kernel, Profile, Role, Span, Stage, Work};
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, Contraction, DType, Op, ReduceOp, Scalar, TensorType};
 
@@ -30,6 +31,7 @@ struct Reading {
 struct Drafter<'a> {
     cone: &'a Cone,
     forms: &'a Forms,
+    supplies: Vec<Supply>,
     arrays: Vec<Array>,
     /// Last stage first; each with its instructions so far and the number of points that it visits.
     stages: Vec<(Stage, Vec<Pending>, f64)>,
@@ -42,10 +44,12 @@ struct Drafter<'a> {
 ///
 /// A value is made a local when recomputing it would waste more than `tolerance` operations per
 /// element. With none, only folds are locals, and contractions are plain sums.
-pub(super) fn draft(cone: &Cone, forms: &Forms, tolerance: Option<f64>) -> Option<(Kernel, Vec<usize>)> {
+pub(super) fn draft(cone: &Cone, profile: &Profile, tolerance: Option<f64>) -> Option<(Kernel, Vec<usize>)> {
+    let forms = &profile.forms;
     let mut drafter = Drafter {
         cone,
         forms,
+        supplies: widen::supplies(cone, profile),
         arrays: Vec::new(),
         stages: Vec::new(),
         readings: cone.nodes.iter().map(|_| Vec::new()).collect(),
@@ -54,8 +58,9 @@ pub(super) fn draft(cone: &Cone, forms: &Forms, tolerance: Option<f64>) -> Optio
     let mut homes = vec![0; cone.nodes.len()];
     for (node, home) in cone.nodes.iter().zip(&mut homes) {
         if let ConeOp::Load(layout) = &node.op {
-            let shape = layout.as_ref().map_or(node.ty.shape.clone(), |layout| layout.stored_shape(&node.ty.shape));
-            *home = drafter.array(Role::Read(drafter.arrays.len()), node.ty.dtype, shape);
+            let TensorType { dtype, shape } =
+                layout.as_ref().map_or(node.ty.clone(), |layout| layout.stored_type(&node.ty));
+            *home = drafter.array(Role::Read(drafter.arrays.len()), dtype, shape);
         }
     }
     let first_result = drafter.arrays.len();
@@ -73,8 +78,12 @@ pub(super) fn draft(cone: &Cone, forms: &Forms, tolerance: Option<f64>) -> Optio
         match &cone.nodes[node].op {
             ConeOp::Load(layout) => {
                 for Reading { stage, at, instr, .. } in std::mem::take(&mut drafter.readings[node]) {
-                    let at = if let Some(layout) = layout { layout.stored_at(&at) } else { at };
-                    drafter.stages[stage].1[instr] = Pending::Set(Instr::Load { array: homes[node], at });
+                    let (array, dtype) = (homes[node], cone.nodes[node].ty.dtype);
+                    let load = match layout {
+                        Some(layout) => widen::load(array, layout, &at, dtype, |instr| drafter.push(stage, instr)),
+                        None => Instr::Load { array, at },
+                    };
+                    drafter.stages[stage].1[instr] = Pending::Set(load);
                 }
             }
             ConeOp::Compute(op) => drafter.compute(node, op, result.is_some(), weights[node], tolerance)?,
@@ -168,7 +177,11 @@ impl Drafter<'_> {
     /// Answers every reading of `node` with a load of `array`.
     fn load_from(&mut self, node: usize, array: ArrayId) {
         for Reading { stage, at, instr, .. } in std::mem::take(&mut self.readings[node]) {
-            self.stages[stage].1[instr] = Pending::Set(Instr::Load { array, at });
+            let (mut load, dtype) = (Instr::Load { array, at }, self.cone.nodes[node].ty.dtype);
+            if self.arrays[array].ty.dtype != dtype {
+                load = Instr::Cast(dtype, self.push(stage, load));
+            }
+            self.stages[stage].1[instr] = Pending::Set(load);
         }
     }
 
@@ -224,7 +237,7 @@ impl Drafter<'_> {
             return Some(());
         }
         let looped = op.is_fold() && unrolled(self.cone, own, self.forms).is_none();
-        let movable = !matches!(op, Op::View(_));
+        let movable = !matches!(op, Op::View(_)) && self.supplies[node] != Supply::Tile;
         let needed = looped || (movable && readings.iter().any(|reading| reading.from_memory));
         let repeats =
             readings.iter().map(|reading| self.stages[reading.stage].2).sum::<f64>() / own.ty.elements() as f64;
@@ -235,14 +248,22 @@ impl Drafter<'_> {
             return None;
         }
         if needed || (worthwhile && movable && own.may_be_local && !op.is_leaf()) {
-            let array = self.array(Role::Local, own.ty.dtype, own.ty.shape.clone());
+            let dtype = match self.supplies[node] {
+                Supply::Memory(dtype) if !looped => dtype,
+                _ => own.ty.dtype,
+            };
+            let array = self.array(Role::Local, dtype, own.ty.shape.clone());
             self.held.push(node);
             self.load_from(node, array);
             if looped {
                 return self.fold(node, op, array, tolerance.is_some());
             }
             let stage = self.stage(array, Vec::new());
-            self.stages[stage].0.work = Work::Map(self.read(node, stage, Index::loops(0, &own.ty.shape), false));
+            let mut value = self.read(node, stage, Index::loops(0, &own.ty.shape), false);
+            if dtype != own.ty.dtype {
+                value = self.push(stage, Instr::Cast(dtype, value));
+            }
+            self.stages[stage].0.work = Work::Map(value);
         }
         let readings = std::mem::take(&mut self.readings[node]);
         if readings.len() > self.forms.most_readings {

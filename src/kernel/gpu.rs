@@ -4,6 +4,7 @@
 //! with locals that fit a block's shared memory. A large [`Product`] must have elements for items, and factors
 //! that separate in their coordinates, since only then can it be tiled.
 
+use super::body::needed;
 use super::profile::Gpu;
 use super::{Instr, InstrId, Kernel, Profile, Role, Stage, Work};
 use crate::ir::index::Var;
@@ -43,7 +44,7 @@ impl Product {
         {
             return None;
         }
-        let needs = [left, right].map(|value| needs(stage, value));
+        let needs = [left, right].map(|value| needed(&stage.body, &[value]));
         let uses = |side: usize, var: Var| {
             let needed = stage.body.iter().zip(&needs[side]).filter(|(_, needed)| **needed);
             needed.flat_map(|(instr, _)| instr.indices()).any(|index| index.uses(var))
@@ -64,18 +65,6 @@ impl Product {
         let reads_operands = stage.loads().all(|(array, _)| matches!(kernel.arrays[array].role, Role::Read(_)));
         if reads_operands && !kernel.has_rows() { Self::over(kernel, stage, &kernel.item_axes(), gpu) } else { None }
     }
-}
-
-/// For each instruction of `stage`, whether `value` is made from it.
-fn needs(stage: &Stage, value: InstrId) -> Vec<bool> {
-    let mut needs = vec![false; stage.body.len()];
-    needs[value] = true;
-    for instr in (0..=value).rev() {
-        if needs[instr] {
-            stage.body[instr].operands().into_iter().for_each(|operand| needs[operand] = true);
-        }
-    }
-    needs
 }
 
 impl Kernel {

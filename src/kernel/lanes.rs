@@ -2,15 +2,18 @@
 //!
 //! Stages are visited in order, so the layout of everything that a stage reads is already known.
 
-use super::contract::{self, Product};
+use super::contract;
+use super::factor::Product;
 use super::profile::Items;
 use super::{ArrayId, Instr, Kernel, Profile, Role, Stage, Work};
+use crate::ir::DType;
 use crate::ir::index::{Atom, Index, Var};
 
 /// Sets the lanes, layouts and register tiles of a tiled kernel. With an `axis` of the results, every
 /// stage that can runs its lanes along that axis.
 pub(super) fn assign(kernel: &mut Kernel, profile: &Profile, axis: Option<usize>) {
-    let preferred = preferences(kernel, axis);
+    let mut preferred = preferences(kernel, axis);
+    prefer_groups(kernel, &mut preferred);
     let mut last_reader = vec![0; kernel.arrays.len()];
     for (number, stage) in kernel.stages.iter().enumerate() {
         stage.loads().for_each(|(array, _)| last_reader[array] = number);
@@ -20,14 +23,14 @@ pub(super) fn assign(kernel: &mut Kernel, profile: &Profile, axis: Option<usize>
         let preferred = preferred[stage.target].filter(|&lane| extents[lane] >= profile.vectorize_threshold);
         if profile.forms.items == Items::Boxes && !matches!(stage.work, Work::Scatter { .. } | Work::ArgReduce { .. }) {
             split_folds(kernel, &mut stage);
-            let tiled = Product::of(kernel, &stage)
+            let tiled = Product::of(kernel, &stage, profile)
                 .is_some_and(|product| contract::tile(kernel, &mut stage, product, profile, preferred));
             if !tiled {
                 stage.lane = preferred.or_else(|| cheapest_lane(kernel, &stage, profile));
             }
         }
         if kernel.arrays[stage.target].role == Role::Local {
-            lay_out(kernel, &stage, profile);
+            lay_out(kernel, &stage, None, profile);
             reuse(kernel, &stage, |array| last_reader.get(array) == Some(&number));
         }
         kernel.stages.push(stage);
@@ -47,6 +50,22 @@ fn preferences(kernel: &Kernel, axis: Option<usize>) -> Vec<Option<usize>> {
     along
 }
 
+/// Lays out each local that a dot product reads along the axis that the weights beside it are grouped on.
+fn prefer_groups(kernel: &Kernel, preferred: &mut [Option<usize>]) {
+    for stage in kernel.stages.iter().filter(|stage| kernel.arrays[stage.target].ty.dtype == DType::I32) {
+        let rank = kernel.arrays[stage.target].region.len();
+        let is_grouped =
+            |&var: &Var| stage.loads().any(|(_, at)| at.last().is_some_and(|at| at.divisor(var).is_some()));
+        let Some(var) = (rank..rank + stage.folded.len()).map(|number| Var::Loop(number as u32)).find(is_grouped)
+        else {
+            continue;
+        };
+        for (array, at) in stage.loads().filter(|&(array, _)| kernel.arrays[array].role == Role::Local) {
+            preferred[array] = at.iter().position(|index| index.stride(var) == Some(1)).or(preferred[array]);
+        }
+    }
+}
+
 /// Splits each folded loop of a reduction whose counter is divided, so that no division is left in it.
 fn split_folds(kernel: &Kernel, stage: &mut Stage) {
     let rank = kernel.arrays[stage.target].region.len();
@@ -55,16 +74,23 @@ fn split_folds(kernel: &Kernel, stage: &mut Stage) {
         let var = Var::Loop((rank + fold) as u32);
         let divisor = stage.loads().find_map(|(array, at)| kernel.arrays[array].address(at).divisor(var));
         match divisor.filter(|&by| by < stage.folded[fold] && stage.folded[fold].is_multiple_of(by)) {
-            Some(by) => {
-                stage.folded[fold] /= by;
-                let inner = Index::var(Var::Loop((rank + stage.folded.len()) as u32), by);
-                let whole = inner.plus(&Index::var(var, stage.folded[fold]), by as i64);
-                stage.folded.push(by);
-                stage.substitute(&|other| (other == var).then(|| whole.clone()));
-            }
+            Some(by) => _ = split_fold(stage, rank, fold, by),
             None => fold += 1,
         }
     }
+}
+
+/// Cuts folded loop `fold` of a stage with `rank` axes into runs of `by`. Gives the number of the loop along a run.
+pub(super) fn split_fold(stage: &mut Stage, rank: usize, fold: usize, by: usize) -> usize {
+    if stage.folded[fold] == by {
+        return rank + fold;
+    }
+    let (var, inner) = (Var::Loop((rank + fold) as u32), rank + stage.folded.len());
+    stage.folded[fold] /= by;
+    let whole = Index::var(Var::Loop(inner as u32), by).plus(&Index::var(var, stage.folded[fold]), by as i64);
+    stage.folded.push(by);
+    stage.substitute(&|other| (other == var).then(|| whole.clone()));
+    inner
 }
 
 /// The loop along which the stage's memory is nearest to contiguous.
@@ -140,14 +166,15 @@ fn stride_in_runs(index: &Index, var: Var, shortest: i64) -> Option<i64> {
     Some(stride)
 }
 
-/// Puts the lane's axis of the stage's local innermost.
-pub(super) fn lay_out(kernel: &mut Kernel, stage: &Stage, profile: &Profile) {
+/// Puts the lane's axis of the stage's local innermost, but for the axis of a dot product's `group`.
+pub(super) fn lay_out(kernel: &mut Kernel, stage: &Stage, group: Option<usize>, profile: &Profile) {
     let array = &mut kernel.arrays[stage.target];
     let rank = array.region.len();
     let inner = stage.lane.filter(|&lane| lane < rank);
     array.strides = vec![0; rank];
     array.capacity = 1;
-    for axis in inner.into_iter().chain((0..rank).rev().filter(|&axis| Some(axis) != inner)) {
+    let others = (0..rank).rev().filter(|&axis| Some(axis) != inner && Some(axis) != group);
+    for axis in group.filter(|_| group != inner).into_iter().chain(inner).chain(others) {
         array.strides[axis] = array.capacity as i64;
         let mut pitch = array.region[axis].extent;
         if let (Work::Contract { columns, .. }, true) = (&stage.work, Some(axis) == inner) {

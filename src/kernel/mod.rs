@@ -8,7 +8,9 @@
 pub(crate) mod body;
 mod cone;
 pub(crate) mod contract;
+pub(crate) mod dot;
 mod draft;
+mod factor;
 pub(crate) mod gpu;
 mod lanes;
 mod print;
@@ -17,6 +19,7 @@ mod schedule;
 mod shape;
 mod target;
 mod tile;
+mod widen;
 
 pub(crate) use cone::{Cone, ConeNode, ConeOp};
 pub(crate) use profile::Profile;
@@ -113,7 +116,7 @@ pub(crate) enum Work {
     /// Stores the fold of the value over the folded loops.
     Reduce(ReduceOp, InstrId),
     /// Stores the sum over the folded loops of `scalars × vectors`, in register tiles of at most this
-    /// many rows, and this many columns. The body is these two loads alone, and only `vectors` uses the lane loop.
+    /// many rows, and this many columns. Each is a load, or widens and scales loads. Only `vectors` uses the lane loop.
     Contract { scalars: InstrId, vectors: InstrId, rows: usize, columns: usize },
     /// Stores the position of the extreme along the one folded loop, as `Op::ArgReduce` does.
     ArgReduce { max: bool, last: bool, value: InstrId },

@@ -33,7 +33,7 @@ impl Drafts {
             tolerances.retain(|_| has_fold);
             tolerances.insert(0, None);
         }
-        let mut drafts: Vec<_> = tolerances.into_iter().filter_map(|each| draft::draft(cone, forms, each)).collect();
+        let mut drafts: Vec<_> = tolerances.into_iter().filter_map(|each| draft::draft(cone, profile, each)).collect();
         drafts.dedup();
         let (kernels, held) = drafts.into_iter().unzip();
         Self { kernels, held, has_fold }

@@ -30,6 +30,9 @@ pub(crate) enum Term {
     Value(ValueId),
     /// A product that is added to a sum by a fused multiply-add.
     Product(ValueId, ValueId),
+    /// The dot product of the two groups of small integers that start at these loads. A group of the first is 32
+    /// bits. Only a register tile with explicit vectors has one.
+    Dot(ValueId, ValueId),
 }
 
 /// Values in order, each made from earlier ones.
@@ -64,7 +67,7 @@ impl Term {
     pub fn operands(self) -> SmallVec<[ValueId; 3]> {
         match self {
             Self::Value(value) => smallvec![value],
-            Self::Product(a, b) => smallvec![a, b],
+            Self::Product(a, b) | Self::Dot(a, b) => smallvec![a, b],
         }
     }
 }

@@ -31,6 +31,7 @@ impl Display for Term {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
             Self::Value(value) => write!(f, "v{value}"),
+            Self::Dot(a, b) => write!(f, "the dot product of the groups at v{a} and v{b}"),
             Self::Product(a, b) => write!(f, "v{a} * v{b}, fused"),
         }
     }

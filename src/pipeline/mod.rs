@@ -91,7 +91,7 @@ impl Saturated {
         let (profile, model) = (options.profile()?, options.model()?);
         let plan = clock.time(options, Phase::Plan, || self.draft(&found.best, &profile, options)?.finish())?;
         let weights =
-            clock.time(options, Phase::Weights, || found.best.weights.evaluate(&self.program, &self.regions))?;
+            clock.time(options, Phase::Weights, || found.best.weights.deferred(&self.program, &self.regions))?;
         let futhark = clock.time(options, Phase::Emit, || match options.emitter {
             Emitter::Futhark => OnceLock::from(futhark::emit(&plan, &options.futhark)),
             Emitter::Native => OnceLock::new(),
@@ -106,7 +106,14 @@ impl Saturated {
         report.rules = self.rule_stats();
         report.seconds = clock.0.values().sum();
         report.phase_seconds = clock.0.into_iter().map(|(phase, seconds)| (phase.name().into(), seconds)).collect();
-        Ok(Optimized { plan, futhark, config: options.futhark.clone(), weights, report })
+        Ok(Optimized {
+            plan,
+            futhark,
+            config: options.futhark.clone(),
+            deferred: weights,
+            weights: OnceLock::new(),
+            report,
+        })
     }
 
     /// What each rule did, over all regions.

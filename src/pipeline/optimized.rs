@@ -1,14 +1,17 @@
 //! The optimizer's result, and its four files.
 
+use std::io;
 use std::path::Path;
 use std::sync::OnceLock;
 
 use crate::Result;
+use crate::eval::Deferred;
 use crate::futhark::{self, FutharkExtConfig};
 use crate::ir::Tensor;
-use crate::plan::Plan;
+use crate::plan::{Checksum, Plan};
 use crate::report::Report;
 use crate::run::{OutputFolder, data};
+use crate::select::evaluated;
 
 /// An optimized program.
 #[derive(Clone, Debug)]
@@ -17,7 +20,9 @@ pub struct Optimized {
     /// Written when first asked for, unless the plan is for Futhark.
     pub(super) futhark: OnceLock<String>,
     pub(super) config: FutharkExtConfig,
-    pub(super) weights: Vec<Tensor>,
+    pub(crate) deferred: Vec<Deferred>,
+    /// Their values, once those are asked for.
+    pub(super) weights: OnceLock<Vec<Tensor>>,
     pub(super) report: Report,
 }
 
@@ -32,9 +37,10 @@ impl Optimized {
         self.futhark.get_or_init(|| futhark::emit(&self.plan, &self.config))
     }
 
-    /// The weights, folded and packed as the plan reads them.
+    /// The weights, folded and packed as the plan reads them. They are made on the first call.
     pub fn weights(&self) -> &[Tensor] {
-        &self.weights
+        // Optimizing has ruled out every failure but a lack of memory, and an engine refuses too few weights.
+        self.weights.get_or_init(|| evaluated(&self.deferred).map_while(Result::ok).collect())
     }
 
     /// What the optimization achieved.
@@ -47,8 +53,16 @@ impl Optimized {
     pub fn write_to(&self, folder: impl AsRef<Path>) -> Result<()> {
         let mut folder = OutputFolder::new(folder)?;
         folder.add("program.fut", |out| out.write_all(self.futhark().as_bytes()))?;
-        folder.add("weights.data", |out| data::write(out, &self.weights))?;
-        folder.add("plan.json", |out| out.write_all(self.plan.to_json_with(&self.weights).as_bytes()))?;
+        let mut checksum = Checksum::start();
+        folder.add("weights.data", |out| {
+            for weight in evaluated(&self.deferred) {
+                let weight = weight.map_err(io::Error::other)?;
+                checksum.update(weight.bytes());
+                data::write(&mut *out, [&weight])?;
+            }
+            Ok(())
+        })?;
+        folder.add("plan.json", |out| out.write_all(self.plan.to_json_checked(&checksum.into()).as_bytes()))?;
         folder.add("report.json", |out| out.write_all(self.report.to_json().as_bytes()))?;
         folder.commit()
     }

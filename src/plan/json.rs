@@ -3,7 +3,6 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::{Checksum, Plan, wire};
-use crate::ir::Tensor;
 use crate::{Error, Result};
 
 impl Plan {
@@ -16,9 +15,9 @@ impl Plan {
         text(&wire::File::new(self, &self.checksum))
     }
 
-    /// The text of `plan.json`, with the checksum of `weights`.
-    pub(crate) fn to_json_with(&self, weights: &[Tensor]) -> String {
-        text(&wire::File::new(self, &Checksum::of(weights)))
+    /// The text of `plan.json`, with the `checksum` of its weights.
+    pub(crate) fn to_json_checked(&self, checksum: &Checksum) -> String {
+        text(&wire::File::new(self, checksum))
     }
 
     /// Reads the text of `plan.json`, and verifies the plan.

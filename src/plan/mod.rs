@@ -37,7 +37,7 @@ use fabric::Cost;
 pub use fabric::{BlockId, Carried, CfgBlock, Guard, Launch, ProgramCfgFabric, Step, StepId, Terminator};
 pub(crate) use lowered::{Lowered, LoweredLaunch};
 pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};
-use weights::Checksum;
+pub(crate) use weights::Checksum;
 
 use crate::ir::{Input, TensorType};
 use crate::kernel::{Kernel, Target};

@@ -10,15 +10,26 @@ use crate::ir::Tensor;
 /// The checksum of a plan's weights, if the plan was read from a file that has one. Hashing waits
 /// until a plan is saved, so a plan and its saved copy differ here alone, and all checksums compare equal.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Checksum(pub Option<String>);
+pub(crate) struct Checksum(pub Option<String>);
 
 impl Checksum {
     /// The 128-bit XXH3 hash of the tensors' data laid end to end, in hexadecimal.
     pub fn of(weights: &[Tensor]) -> Self {
-        let mut hash = Xxh3::new();
+        let mut hash = Self::start();
         for weight in weights {
             hash.update(weight.bytes());
         }
+        hash.into()
+    }
+
+    /// The same hash, for data that comes a piece at a time.
+    pub fn start() -> Xxh3 {
+        Xxh3::new()
+    }
+}
+
+impl From<Xxh3> for Checksum {
+    fn from(hash: Xxh3) -> Self {
         Self(Some(format!("{:032x}", hash.digest128())))
     }
 }

@@ -40,7 +40,7 @@ pub(crate) use solve::{Picks, Selection};
 use statics::Statics;
 use term::Term;
 pub(crate) use variants::schedules;
-pub(crate) use weights::Weights;
+pub(crate) use weights::{Weights, evaluated};
 pub(crate) use without::Without;
 
 use crate::error::bail;

@@ -2,6 +2,7 @@
 
 use crate::import::sexp::{Source, Span};
 use crate::import::{LoadOptions, text};
+use crate::ir::DType;
 use crate::ir::regions::Function;
 use crate::rules::{FloatTier, Rule, RuleSet};
 use crate::saturate::{Saturation, Settings, Survey, saturate};
@@ -16,7 +17,8 @@ pub(super) fn run(rule: &Rule, context: &RuleSet) -> Result<Vec<Program>, String
     let mut rules = context.clone();
     rules.put(rule);
     let tier = rule.tier().max(FloatTier::default());
-    let settings = Settings { rules, tier, panel_bytes: Some(PANEL_BYTES), ..Settings::default() };
+    let settings =
+        Settings { rules, tier, panel_bytes: Some(PANEL_BYTES), dot_bytes: Some(DType::U8), ..Settings::default() };
     let mut programs = Vec::new();
     for example in &rule.0.examples {
         let source = Source { name, text };
@@ -34,7 +36,7 @@ pub(super) fn run(rule: &Rule, context: &RuleSet) -> Result<Vec<Program>, String
 /// The regions of the examples of `rule`, saturated without it.
 pub(super) fn saturated_without(rule: &Rule) -> Vec<Saturation> {
     let (name, text) = &rule.0.file;
-    let mut settings = Settings { panel_bytes: Some(PANEL_BYTES), ..Settings::default() };
+    let mut settings = Settings { panel_bytes: Some(PANEL_BYTES), dot_bytes: Some(DType::U8), ..Settings::default() };
     settings.rules.retain(|other| other.name() != rule.name());
     let programs = rule.0.examples.iter().filter_map(|example| program(Source { name, text }, example.span).ok());
     programs.flat_map(|program| saturated(&program, &settings).unwrap_or_default()).collect()

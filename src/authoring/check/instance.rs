@@ -106,7 +106,12 @@ impl<'a> Instances<'a> {
             mentions: &self.mentions,
             most: types.size.most(),
             types,
-            graph: Graph::new(Analyzer { panel_bytes, importing: true, ..Analyzer::default() }),
+            graph: Graph::new(Analyzer {
+                panel_bytes,
+                dot_bytes: Some(crate::ir::DType::U8),
+                importing: true,
+                ..Analyzer::default()
+            }),
             subst: Subst::default(),
             leaves: Vec::new(),
         }

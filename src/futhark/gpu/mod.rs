@@ -244,6 +244,6 @@ fn stored_value(bound: &Bound<'_>, update: Update) -> String {
 fn term_value(bound: &Bound<'_>, term: Term) -> String {
     match term {
         Term::Value(value) => bound.value(value),
-        Term::Product(a, b) => format!("({} * {})", bound.value(a), bound.value(b)),
+        Term::Product(a, b) | Term::Dot(a, b) => format!("({} * {})", bound.value(a), bound.value(b)),
     }
 }

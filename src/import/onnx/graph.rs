@@ -8,6 +8,7 @@ use super::failure::{self, Failure, Failures, Problem};
 use super::item::Item;
 use super::node::Node;
 use super::ops::{self, Expansion};
+use super::small::{Small, SmallTypes};
 use super::{order, proto, tensor};
 use crate::error::{bail, ensure};
 use crate::import::constants::{Constants, Origin, Unknown};
@@ -58,6 +59,7 @@ struct Frame<'m> {
     /// The names of each open graph, outermost first.
     scopes: Vec<FxHashMap<&'m str, Item>>,
     attributes: FxHashMap<&'m str, &'m proto::Attribute>,
+    small: SmallTypes<'m>,
 }
 
 pub(super) struct Context<'m> {
@@ -90,7 +92,7 @@ impl<'m> Context<'m> {
         Self {
             file,
             functions,
-            frame: Frame { opset, scopes: Vec::new(), attributes: FxHashMap::default() },
+            frame: Frame { opset, scopes: Vec::new(), attributes: FxHashMap::default(), small: SmallTypes::default() },
             constants: Constants::new(inputs),
             weights: FxHashMap::default(),
             path: Vec::new(),
@@ -114,6 +116,7 @@ impl<'m> Context<'m> {
         let outputs = wanted_names(graph.outputs.iter().map(|output| &*output.name), wanted);
         let needed = order::needed(&graph.nodes, &outputs);
         let mut scope: FxHashMap<_, _> = inputs.into_iter().collect();
+        self.frame.small.declare(graph);
         let dense = graph.initializers.iter().map(|stored| (stored, None));
         let sparse = graph.sparse_initializers.iter().map(|sparse| (&sparse.values, Some(sparse)));
         for (stored, sparse) in dense.chain(sparse) {
@@ -251,8 +254,9 @@ impl<'m> Context<'m> {
         };
         let attributes: Vec<_> = node.attributes.iter().filter_map(resolve).collect();
         if let Some(function) = self.functions.called_by(node) {
-            return self.call(b, function, inputs, attributes, wanted);
+            return self.call(b, node, function, inputs, attributes, wanted);
         }
+        self.frame.small.follow(node, &attributes);
         let causes: Vec<Failure> = inputs.iter().filter_map(Item::failure).collect();
         let expansion = match ops::expansion(&node.domain, &node.op_type) {
             Some(expansion) if causes.is_empty() => expansion,
@@ -299,6 +303,7 @@ impl<'m> Context<'m> {
     fn call(
         &mut self,
         b: &mut Builder,
+        node: &'m proto::Node,
         function: &'m proto::Function,
         inputs: Vec<Item>,
         given: Vec<(&'m str, &'m proto::Attribute)>,
@@ -316,13 +321,17 @@ impl<'m> Context<'m> {
                 bail!(Unsupported, "passing the graph `{name}` to a function is not supported");
             }
         }
-        let frame = Frame { opset: opset(&function.opsets)?.or(self.frame.opset), scopes: Vec::new(), attributes };
+        let mut small = SmallTypes::default();
+        small.pass(&function.inputs, &self.frame.small, &node.inputs);
+        let frame =
+            Frame { opset: opset(&function.opsets)?.or(self.frame.opset), scopes: Vec::new(), attributes, small };
         let arguments = inputs.into_iter().chain(std::iter::repeat(Item::Absent));
         let scope = function.inputs.iter().map(String::as_str).zip(arguments).collect();
         let outputs = wanted_names(function.outputs.iter().map(String::as_str), |at| wanted.get(at) == Some(&true));
         let caller = std::mem::replace(&mut self.frame, frame);
         let results = self.body(b, scope, &function.nodes, &outputs, &order::needed(&function.nodes, &outputs));
-        self.frame = caller;
+        let called = std::mem::replace(&mut self.frame, caller);
+        self.frame.small.pass(&node.outputs, &called.small, &function.outputs);
         results
     }
 
@@ -343,6 +352,11 @@ impl<'m> Context<'m> {
         })?;
         self.weights.insert(key, value);
         Ok(value)
+    }
+
+    /// The type of `name`, if that is a small one.
+    pub fn small(&self, name: &str) -> Option<Small> {
+        self.frame.small.get(name)
     }
 
     /// The tensor of `value`, if it depends on no input.

@@ -13,6 +13,7 @@ mod order;
 mod outline;
 mod proto;
 mod signature;
+mod small;
 mod survey;
 mod tensor;
 

@@ -8,6 +8,7 @@ use std::cell::Cell;
 use super::graph::Context;
 use super::item::Item;
 use super::proto;
+use super::small::Small;
 use crate::error::{bail, ensure};
 use crate::ir::{Builder, DType, Tensor, Value};
 use crate::{Error, Result};
@@ -174,6 +175,24 @@ impl<'c, 'm> Node<'c, 'm> {
             Item::Sequence(_) => bail!(Invalid, "its input number {number} must be a tensor, not a sequence"),
             _ => bail!(Invalid, "its input number {number} is missing"),
         }
+    }
+
+    /// The type of an input, if that is a small one which is held in a wider.
+    pub fn small(&self, number: usize) -> Option<Small> {
+        self.context.small(self.source.inputs.get(number)?)
+    }
+
+    /// Lets `expand` see these `inputs` in place of the node's own, which must be no fewer.
+    pub fn with_inputs<T>(
+        &mut self,
+        inputs: impl IntoIterator<Item = Option<Value>>,
+        expand: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let item = |input: Option<Value>| (input.map_or(Item::Absent, Item::Tensor), Cell::new(false));
+        let own = std::mem::replace(&mut self.inputs, inputs.into_iter().map(item).collect());
+        let result = expand(self);
+        self.inputs = own;
+        result
     }
 
     /// An input of `rank`, and its shape.

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::proto;
+use super::small::Small;
 use crate::error::{bail, ensure};
 use crate::import::{files, folder_of};
 use crate::ir::{DType, Scalar, Tensor, TensorType};
@@ -15,8 +16,11 @@ use crate::{Error, Result};
 /// A sparse tensor is made dense, and a small file should not be able to ask for any amount of memory.
 const MAX_SPARSE_ELEMENTS: usize = 1 << 28;
 
-/// The element type with this number in ONNX.
+/// The element type with this number in ONNX, or the one that holds it.
 pub(super) fn dtype(code: i64) -> Result<DType> {
+    if let Some(small) = Small::of(code) {
+        return Ok(small.held_as());
+    }
     let name = match code {
         1 => return Ok(DType::F32),
         2 => return Ok(DType::U8),
@@ -33,17 +37,10 @@ pub(super) fn dtype(code: i64) -> Result<DType> {
         16 => return Ok(DType::BF16),
         8 => "string",
         14 | 15 => "complex",
-        17..=20 | 24 => "float8",
-        21 | 22 => "int4",
-        23 => "float4",
-        25 | 26 => "int2",
         27 | 28 => "float6",
         _ => bail!(Invalid, "{code} is not an element type of ONNX"),
     };
-    bail!(
-        Unsupported,
-        "the element type {name} is not supported; export with bool, integers, or 16- to 64-bit IEEE floats"
-    )
+    bail!(Unsupported, "the element type {name} is not supported; export with bool, integers or the usual floats")
 }
 
 /// The name and value in a `.pb` file of one tensor.
@@ -63,6 +60,13 @@ pub(super) fn decode(stored: &proto::Tensor, owner: Option<&Path>) -> Result<Ten
         bail!(Invalid, "the shape {:?} has a negative extent", stored.dims);
     };
     let ty = TensorType::new(dtype(stored.data_type.into())?, shape)?;
+    let Some(small) = Small::of(stored.data_type.into()) else { return elements(stored, ty, owner) };
+    let packed = TensorType::new(DType::U8, [(ty.elements() * small.bits()).div_ceil(8)])?;
+    small.unpack(elements(stored, packed, owner)?.bytes(), ty)
+}
+
+/// The data of `stored`, as a tensor of type `ty`.
+fn elements(stored: &proto::Tensor, ty: TensorType, owner: Option<&Path>) -> Result<Tensor> {
     if stored.segment.is_some() {
         bail!(Unsupported, "a tensor stored in segments is not supported");
     }

@@ -13,9 +13,31 @@ pub(crate) use forms::{Forms, Items, Vectors, Writes};
 pub(crate) use gpu::Gpu;
 pub(crate) use search::SearchLimits;
 
+use super::dot::Dot;
 use super::{DotProduct, Emitter, Target};
 use crate::ir::{DType, DeviceSpec};
 use crate::rules::FloatTier;
+
+/// The share of a core's vector ports that multiply. The others widen a tile's operands meanwhile, all but
+/// `UNHIDDEN_WIDENING` of them.
+const MULTIPLYING_PORTS: f64 = 0.6;
+const UNHIDDEN_WIDENING: f64 = 0.25;
+
+/// What a step of a register tile does for each vector, in float multiply-adds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct StepWork {
+    /// In each row.
+    pub multiply_add: f64,
+    /// Once, to make the vector from narrower elements.
+    pub widening: f64,
+}
+
+impl StepWork {
+    /// For plain loads of `dtype`. Integers have no fused multiply-add, and their multiplication takes two steps.
+    pub fn of(dtype: DType) -> Self {
+        Self { multiply_add: if dtype.is_float() { 1.0 } else { 2.0 }, widening: 0.0 }
+    }
+}
 
 /// What code forms, costs and search are tuned for.
 #[derive(Clone, Debug, PartialEq)]
@@ -89,8 +111,28 @@ impl Profile {
     /// The time of one step of a register tile, in vector multiply-adds: it waits for those, for their
     /// latency, or for its loads, and the loads are never quite free.
     pub fn step_time(&self, rows: usize, vectors: usize) -> f64 {
+        self.step_time_of(rows, vectors, StepWork::of(DType::F32))
+    }
+
+    /// What a step does that uses `dot`.
+    pub fn dot_work(&self, dot: Dot) -> StepWork {
+        let multiply_add = match self.target.dot_product {
+            _ if self.dot_bytes() == Some(dot.scalars) => 1.0,
+            DotProduct::UnsignedBytes => 1.0,
+            // Arm multiplies each half of a vector on its own, and then adds the pairs.
+            _ if self.target.vector_bytes == 16 => 3.0,
+            // The sum takes an instruction of its own, but mostly on a port that cannot multiply.
+            _ => 1.1,
+        };
+        StepWork { multiply_add, widening: f64::from(dot.vectors.size() < dot.scalars.size()) }
+    }
+
+    /// As [`Self::step_time`], for a step that does this `work`.
+    pub fn step_time_of(&self, rows: usize, vectors: usize, work: StepWork) -> f64 {
         let (rows, vectors, costs) = (rows as f64, vectors as f64, &self.costs);
         let loads = rows + costs.tile_vector_load * vectors;
-        (rows * vectors).max(costs.tile_latency).max(loads) + costs.tile_overhead * vectors
+        let (products, widening) = (rows * vectors * work.multiply_add, vectors * work.widening);
+        let busy = (products + widening * UNHIDDEN_WIDENING).max((products + widening) * MULTIPLYING_PORTS);
+        busy.max(costs.tile_latency).max(loads) + costs.tile_overhead * vectors
     }
 }

@@ -8,7 +8,8 @@ use std::ops::Range;
 use crate::ir::index::{Atom, Index, Var};
 use crate::ir::{BinaryOp, DType, Scalar};
 use crate::kernel::body::weight;
-use crate::kernel::{ArrayId, Instr, InstrId, Kernel, Role, Stage, Work};
+use crate::kernel::profile::Vectors;
+use crate::kernel::{ArrayId, Instr, InstrId, Kernel, Profile, Role, Stage, Work};
 
 /// A stage, over the counters of the contraction before it.
 pub(super) struct Epilogue {
@@ -28,8 +29,8 @@ pub(super) struct Border {
     pub inside: Vec<(usize, Range<i64>)>,
 }
 
-/// The first of the `later` stages as an epilogue of `contraction`, if it is one of at most `heaviest` instructions.
-pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage], heaviest: f64) -> Option<Epilogue> {
+/// The first of the `later` stages as an epilogue of `contraction`, if it is one and is light enough.
+pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage], profile: &Profile) -> Option<Epilogue> {
     let (&next, rest) = later.split_first()?;
     let (sums, target, &Work::Map(value)) =
         (&kernel.arrays[contraction.target], &kernel.arrays[next.target], &next.work)
@@ -38,14 +39,17 @@ pub(super) fn of(kernel: &Kernel, contraction: &Stage, later: &[&Stage], heavies
     };
     let reads_sums = |&(array, _): &(ArrayId, _)| array == contraction.target;
     let [(_, at)] = next.loads().filter(reads_sums).collect::<Vec<_>>()[..] else { return None };
+    // Explicit vectors of any type up to 32 bits have the same lanes.
+    let mixes = profile.forms.vectors == Vectors::Explicit && sums.ty.dtype.size() == 4;
+    let fits = |dtype: DType| dtype == sums.ty.dtype || (mixes && dtype.size() <= 4);
     let is_plain = |(instr, dtype): (&Instr, DType)| match instr {
         Instr::Check { .. } => false,
-        Instr::Load { .. } => dtype == sums.ty.dtype,
-        _ => dtype == sums.ty.dtype || dtype == DType::Bool,
+        Instr::Load { .. } => fits(dtype),
+        _ => fits(dtype) || dtype == DType::Bool,
     };
-    if target.ty.dtype != sums.ty.dtype
+    if !fits(target.ty.dtype)
         || rest.iter().any(|stage| stage.loads().any(|load| reads_sums(&load)))
-        || next.body.iter().map(weight).sum::<f64>() > heaviest
+        || next.body.iter().map(weight).sum::<f64>() > profile.forms.heaviest_epilogue
         || !next.body.iter().zip(kernel.dtypes(&next.body)).all(is_plain)
     {
         return None;

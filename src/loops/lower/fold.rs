@@ -157,6 +157,7 @@ pub(super) fn part(steps: Vec<Loop>, sweep: Sweep, term: Term, dtype: DType) -> 
     let term = match term {
         Term::Value(value) => Term::Value(widened(value)),
         Term::Product(a, b) => Term::Product(widened(a), widened(b)),
+        Term::Dot(..) => term,
     };
     Part { steps, lane: sweep.lane, body, term, prefetch: None }
 }

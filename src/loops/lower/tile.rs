@@ -9,11 +9,14 @@ use super::nest::Nest;
 use super::{Lowering, epilogue, nested, trips};
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp};
+use crate::kernel::body::needed;
 use crate::kernel::contract::by_panels;
+use crate::kernel::dot::Dot;
 use crate::kernel::profile::Vectors;
 use crate::kernel::{ArrayId, Instr, Role, Stage, Work};
 use crate::loops::{
     Blocks, Body, Clip, Ending, Fold, FoldForm, Jam, Loop, Part, Place, Stmt, Store, Sweep, Term, Update, Value,
+    ValueId,
 };
 
 /// The loops of a contraction, before they are put in order.
@@ -36,8 +39,8 @@ struct Sum<'a> {
     /// The width of a whole panel.
     columns: usize,
     steps: &'a [Loop],
-    /// The load of the vector operand, in a step.
-    vectors: usize,
+    /// The largest load of the vector operand, in a step.
+    load: ValueId,
     term: Term,
     dtype: DType,
 }
@@ -45,7 +48,7 @@ struct Sum<'a> {
 impl Lowering<'_> {
     /// Lowers `stage` if it has a register tile, and tells whether the first of the `later` stages runs in it.
     pub(super) fn contraction(&self, stage: &Stage, later: &[&Stage], out: &mut Vec<Stmt>) -> Option<bool> {
-        let (&Work::Contract { vectors, rows, columns, .. }, Role::Local) =
+        let (&Work::Contract { scalars, vectors, rows, columns }, Role::Local) =
             (&stage.work, self.kernel.arrays[stage.target].role)
         else {
             return None;
@@ -53,12 +56,17 @@ impl Lowering<'_> {
         let Nest { axes, folds, sweep, lane_is_folded: false } = self.nest(stage) else { return None };
         let (Some(lane), Update::Combine(_, term)) = (sweep.lane.clone(), sweep.store.update) else { return None };
         let dtype = self.memories[stage.target].dtype;
+        if !dtype.is_float() && self.profile.forms.vectors != Vectors::Explicit {
+            return None;
+        }
         let panelled = |index: &Index| by_panels(index, lane.var, lane.extent, columns);
         let mut step = sweep.body.map_indices(panelled);
-        let mut steps = joined(&folds, &mut step, vectors);
+        let load = self.largest_load(stage, vectors)?;
+        let mut steps = joined(&folds, &mut step, load);
+        let term = take_dot(&mut step, &mut steps, [scalars, vectors]).unwrap_or(term);
         let blocks = self.blocked(&mut steps, &mut step, dtype);
         // An axis of one element is a batch: where it is clipped, nothing may be read.
-        let moves_vectors = |axis: &Loop| step.values[vectors].indices().iter().any(|index| index.uses(axis.var));
+        let moves_vectors = |axis: &Loop| step.values[load].indices().iter().any(|index| index.uses(axis.var));
         let (batches, across): (Vec<Loop>, Vec<Loop>) =
             axes.into_iter().partition(|axis| moves_vectors(axis) || axis.extent == 1);
 
@@ -81,11 +89,19 @@ impl Lowering<'_> {
             Some(border) => self.declare_with_border(target, border, out),
             None => self.declare(target, (!blocks.is_empty()).then(|| ReduceOp::Sum.identity(dtype)), out),
         }
-        let sum = Sum { lane: &lane, columns, steps: &steps, vectors, term, dtype };
+        let sum = Sum { lane: &lane, columns, steps: &steps, load, term, dtype };
         let panels =
             Panels::of(&lane, columns).into_iter().flat_map(|panels| self.panels(&sum, &tiles, panels, took_next));
         out.extend(nested(&batches, nested(&blocks, panels.collect())));
         Some(took_next)
+    }
+
+    /// The load of the largest array among those that make the instruction `factor`.
+    fn largest_load(&self, stage: &Stage, factor: ValueId) -> Option<ValueId> {
+        let needed = needed(&stage.body, &[factor]);
+        let size =
+            |&instr: &ValueId| stage.body[instr].as_load().map(|(array, _)| self.kernel.arrays[array].ty.bytes());
+        (0..needed.len()).filter(|&instr| needed[instr] && size(&instr).is_some()).max_by_key(size)
     }
 
     /// The tiles of `panels`. Unless they are `exact`, they store whole panels, which a local's padding allows.
@@ -111,7 +127,7 @@ impl Lowering<'_> {
             .over
             .as_ref()
             .filter(|_| !rows_outside)
-            .and_then(|over| self.prefetch(&body.values[sum.vectors], over, steps, tiles));
+            .and_then(|over| self.prefetch(&body.values[sum.load], over, steps, tiles));
         let parts = vec![Part {
             steps: steps.to_vec(),
             lane: Some(Loop::whole(Var::Column, width)),
@@ -173,7 +189,7 @@ impl Lowering<'_> {
         if lane.clip.is_some() && self.profile.forms.vectors != Vectors::Explicit {
             return None;
         }
-        let next = epilogue::of(self.kernel, stage, later, self.profile.forms.heaviest_epilogue)?;
+        let next = epilogue::of(self.kernel, stage, later, self.profile)?;
         let panelled = |index: &Index| by_panels(index, lane.var, lane.extent, columns);
         let mut body = self.flat(&next.body).map_indices(panelled);
         for value in &mut body.values {
@@ -258,12 +274,15 @@ impl Lowering<'_> {
         let (Value::Instr(Instr::Load { array, at }), Vectors::Explicit) = (vectors, self.profile.forms.vectors) else {
             return None;
         };
-        let (size, columns) = (at[0].stride(panel.var)?, tiles.finish.lane.as_ref()?.extent as i64);
+        // A step that only moves within a word reads nothing new.
+        let steps = Vec::from_iter(steps.iter().filter(|step| at[0].uses(step.var)).cloned());
+        let size = at[0].stride(panel.var)?;
+        let columns = tiles.finish.lane.as_ref()?.extent as i64 * at[0].stride(Var::Column)?;
         let groups = trips(&tiles.across) as i64;
         let height = tiles.rows.over.extent as i64 * groups;
         let rows = tiles.rows.blocks.first()?.rows as i64;
         let is_packed =
-            matches!(self.kernel.arrays[*array].role, Role::Read(_)) && size == columns * trips(steps) as i64;
+            matches!(self.kernel.arrays[*array].role, Role::Read(_)) && size == columns * trips(&steps) as i64;
         if !is_packed || height <= rows {
             return None;
         }
@@ -275,7 +294,7 @@ impl Lowering<'_> {
         let start = at[0].substitute(&|var| is_inner(var).then(Index::default));
         let row = tiles.rows.over.counter().plus(&flat(&tiles.across), tiles.rows.over.extent as i64);
         let pace = (columns * rows + height - 1) / height;
-        Some((*array, start.offset(size).plus(&row, size / height).plus(&flat(steps), pace)))
+        Some((*array, start.offset(size).plus(&row, size / height).plus(&flat(&steps), pace)))
     }
 }
 
@@ -329,6 +348,25 @@ impl Panels {
         let last = Self { over: None, only: Some((count as i64).into()), width: rest };
         [(count > 0).then_some(whole), (rest > 0).then_some(last)].into_iter().flatten().collect()
     }
+}
+
+/// Makes one term of the innermost of the `steps`, if that walks a group of a dot product in both `factors`.
+fn take_dot(step: &mut Body, steps: &mut Vec<Loop>, factors: [ValueId; 2]) -> Option<Term> {
+    let group = steps.last()?.clone();
+    let [scalars, vectors] = factors.map(|factor| {
+        let Value::Instr(Instr::Cast(DType::I32, load)) = step.values[factor] else { return None };
+        let Value::Instr(Instr::Load { at, .. }) = &step.values[load] else { return None };
+        (at[0].stride(group.var) == Some(1)).then(|| (load, at[0].stride(Var::Column)))
+    });
+    let ((scalars, _), (vectors, apart)) = (scalars?, vectors?);
+    let dot = Dot { scalars: step.dtypes[scalars], vectors: step.dtypes[vectors] };
+    if !dot.exists() || group.extent != dot.size() || apart != Some(dot.size() as i64) {
+        return None;
+    }
+    steps.pop();
+    step.keep(&[scalars, vectors]);
+    *step = step.map_indices(|index| index.substitute(&|var| (var == group.var).then(Index::default)));
+    Some(Term::Dot(scalars, vectors))
 }
 
 /// The summed loops in the order that walks the memory of the load `vectors`. Loops that continue each other

@@ -11,11 +11,19 @@ INLINE f32_v clamped(f32_v x, f32 least, f32 most) { return lesser_f32_v(F(most)
 // One step of Horner's rule.
 INLINE f32_v horner(f32_v p, f32_v x, f32 c) { return fma_f32_v(p, x, F(c)); }
 
+#if defined(EGGJA_X86) && LANES == 16
+INLINE f32_v round_f32_v(f32_v x) { return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+#elif defined(EGGJA_X86)
+INLINE f32_v round_f32_v(f32_v x) { return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
+#elif defined(EGGJA_NEON)
+INLINE f32_v round_f32_v(f32_v x) { return vrndnq_f32(x); }
+#else
 // Adding 2^23 leaves no fraction, and a number that large has none.
 INLINE f32_v round_f32_v(f32_v x) {
   f32_v size = abs_f32_v(x);
   return select_f32_v(size < 0x1p23f, with_sign_of((size + 0x1p23f) - 0x1p23f, x), x);
 }
+#endif
 
 INLINE f32_v floor_f32_v(f32_v x) {
   f32_v near = round_f32_v(x);

@@ -46,7 +46,7 @@ pub(crate) struct Call {
 /// What a file of kernels starts with. It picks intrinsics by the preprocessor, so it builds for any processor.
 pub(crate) fn prelude(target: &Target) -> String {
     let lanes = Profile::for_emitter(target, Emitter::Native).lanes(DType::F32);
-    let headers = [include_str!("prelude.h"), include_str!("math.h"), include_str!("narrow.h")];
+    let headers = [include_str!("prelude.h"), include_str!("math.h"), include_str!("narrow.h"), include_str!("dot.h")];
     format!("#define LANES {lanes}\n\n{}\n", headers.join("\n"))
 }
 

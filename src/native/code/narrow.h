@@ -1,4 +1,4 @@
-// Narrow types: 16-bit floats, which are computed as `f32`, and dot products of small integers.
+// Narrow types: 16-bit floats, which are computed as `f32`, and conversions to and from small integers.
 
 #if defined(EGGJA_X86) && LANES == 16
 typedef __m512i Whole;
@@ -58,6 +58,19 @@ INLINE i32_v from_u8(u8_v x) { return (i32_v)EGGJA_X86(cvtepu8_epi32)(LOW_BYTES(
   INLINE i32_v from_##T(T##_v x) { return __builtin_convertvector(x, i32_v); }
 WIDEN(i8) WIDEN(u8) WIDEN(i16) WIDEN(u16)
 #endif
+
+// A float truncated and held to the range of an integer type, with 0 for NaN. `greater_f32_v` gives its second
+// operand for a NaN.
+INLINE i32_v truncated(f32_v x, f32 least, f32 most) {
+  f32_v number = least == 0 ? x : (f32_v)((i32_v)x & (x == x));
+  return __builtin_convertvector(lesser_f32_v(greater_f32_v(number, F(least)), F(most)), i32_v);
+}
+INLINE i32_v saturated_u8(f32_v x) { return truncated(x, 0, UINT8_MAX); }
+INLINE i32_v saturated_i8(f32_v x) { return truncated(x, INT8_MIN, INT8_MAX); }
+INLINE i32_v saturated_u16(f32_v x) { return truncated(x, 0, UINT16_MAX); }
+INLINE i32_v saturated_i16(f32_v x) { return truncated(x, INT16_MIN, INT16_MAX); }
+// The greatest `i32` is no `f32`. The greatest `f32` below it lacks the low seven bits.
+INLINE i32_v saturated_i32(f32_v x) { return truncated(x, -0x1p31f, 0x1.fffffep30f) | ((x >= 0x1p31f) & 127); }
 
 INLINE f32_v from_bf16(u16_v stored) { return (f32_v)((u32_v)from_u16(stored) << 16); }
 

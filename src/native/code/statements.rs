@@ -4,11 +4,11 @@ use super::values::{Count, Instance, Lanes, Named, Scope, folded};
 use super::vector::Family;
 use super::{Writer, index, scalar};
 use crate::ir::index::Var;
-use crate::ir::{DType, Scalar};
+use crate::ir::{DType, NIBBLES, Scalar};
 use crate::kernel::{ArrayId, Instr};
-use crate::loops::{Binding, Body, Ending, Extreme, Fold, Loop, Part, Stmt, Store, Sweep, Update, Value};
+use crate::loops::{Binding, Body, Ending, Extreme, Fold, Loop, Part, Stmt, Store, Sweep, Term, Update, Value};
 
-/// A long lane loop of at most this many values is unrolled this many times. No other loop is.
+/// A long lane loop of at most this many values is unrolled this many times.
 const SHORT_BODY: usize = 8;
 const UNROLLED: usize = 4;
 
@@ -175,11 +175,23 @@ impl Writer<'_> {
             self.line(format_args!("{ty} {};", all.join(", ")));
         }
         for part in &fold.parts {
-            self.loops(&part.steps, &mut |own| {
-                own.step(fold, part, family, rows);
-                if fold.ending == Ending::Running {
-                    own.finish(fold, family, rows);
+            // A loop that picks the nibbles of a word is written out, which makes its shifts constants.
+            let picks = |step: &Loop| {
+                step.extent <= NIBBLES
+                    && part.body.instrs().any(|instr| matches!(instr, Instr::Index(at) if at.uses(step.var)))
+            };
+            let (outer, inner) =
+                part.steps.split_at(part.steps.len() - usize::from(part.steps.last().is_some_and(picks)));
+            self.loops(outer, &mut |own| {
+                if !inner.is_empty() {
+                    own.line(format_args!("#pragma GCC unroll {NIBBLES}"));
                 }
+                own.loops(inner, &mut |own| {
+                    own.step(fold, part, family, rows);
+                    if fold.ending == Ending::Running {
+                        own.finish(fold, family, rows);
+                    }
+                });
             });
         }
         match (fold.ending, family) {
@@ -209,8 +221,12 @@ impl Writer<'_> {
         for (row, binding) in rows.iter().enumerate() {
             for (vector, lanes) in vectors(part.lane.as_ref(), binding, family).into_iter().enumerate() {
                 let mut instance = [Instance::new(&part.body, binding, lanes.clone(), Named::default())];
-                self.bind(&mut scope, &mut instance, None);
                 let total = Named::variable(accumulator(row, vector), family.is_some());
+                if let Term::Dot(scalars, vectors) = part.term {
+                    self.dot(&mut scope, &instance[0], &total.name, scalars, vectors);
+                    continue;
+                }
+                self.bind(&mut scope, &mut instance, None);
                 let mut next = self.combined(&mut scope, &instance[0], fold.op, &total, part.term);
                 // Lanes past the loop's end would count in a total.
                 if let Some(Lanes { family, count, .. }) = lanes

@@ -381,6 +381,25 @@ impl Writer<'_> {
         }
     }
 
+    /// Adds to the vector `total` the dot product of the groups at the loads `scalars` and `vectors`.
+    pub(super) fn dot(
+        &mut self,
+        scope: &mut Scope,
+        instance: &Instance<'_>,
+        total: &str,
+        scalars: ValueId,
+        vectors: ValueId,
+    ) {
+        let (left, right) = (instance.body.dtypes[scalars], instance.body.dtypes[vectors]);
+        let widens = if right.size() < left.size() { format!("load_pairs_{right}") } else { "load_groups".into() };
+        let [b, a] = [(vectors, &*widens), (scalars, "splat_group")].map(|(load, function)| {
+            let Value::Instr(Instr::Load { array, at }) = &instance.body.values[load] else { return String::new() };
+            let first = self.element(*array, &instance.index(&at[0], None));
+            self.name(scope, "i32_v", format!("{function}(&{first})"))
+        });
+        self.line(format_args!("{total} = dot_{left}({total}, {a}, {b});"));
+    }
+
     /// `total` with the `term` of `instance` folded into it, as an expression.
     pub(super) fn combined(
         &mut self,

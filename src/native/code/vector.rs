@@ -103,7 +103,7 @@ impl Family {
     }
 
     pub fn binary(self, op: BinaryOp, dtype: DType, left: Operand<'_>, right: Operand<'_>) -> Option<String> {
-        use BinaryOp::{And, Div, Eq, Le, Lt, Max, Min, Or, Pow, Xor};
+        use BinaryOp::{And, Div, Eq, Le, Lt, Max, Min, Or, Pow, Rem, Shl, Shr, Xor};
         let (a, b, float, boolean) = (left.name, right.name, dtype.is_float(), dtype == DType::Bool);
         let single = computed_type(dtype) == DType::F32;
         Some(match op {
@@ -133,8 +133,26 @@ impl Family {
             Pow if single => rounded(format!("pow_f32_v({a}, {b})"), dtype),
             _ if float => rounded(format!("{a} {} {b}", operator(op)?), dtype),
             _ if boolean => return None,
+            // A compiler divides by a constant by multiplying. Only 0 and −1 can trap.
+            Div | Rem if right.constant.is_some_and(|divisor| divisor != 0.0 && divisor != -1.0) => {
+                format!("{a} {} {b}", if op == Div { "/" } else { "%" })
+            }
+            Shl | Shr => self.shift(op, dtype, a, b),
             _ => self.wrapping(dtype, a, operator(op)?, b),
         })
+    }
+
+    /// `a` shifted by `count`. One that is negative, or at least the width, shifts every bit out.
+    fn shift(self, op: BinaryOp, dtype: DType, a: &str, count: &str) -> String {
+        let last = 8 * dtype.size() - 1;
+        let (fits, number) =
+            (self.mask(&format!("({count} & {last}) == {count}")), |x: usize| self.splat(&x.to_string(), dtype));
+        if op == BinaryOp::Shr && dtype.is_signed_int() {
+            return format!("{a} >> {}", self.select(dtype, &fits, count, &number(last)));
+        }
+        let shifted =
+            self.wrapping(dtype, a, if op == BinaryOp::Shl { "<<" } else { ">>" }, &format!("({count} & {last})"));
+        self.select(dtype, &fits, &shifted, &number(0))
     }
 
     pub fn cast(self, x: &str, from: DType, to: DType) -> Option<String> {
@@ -142,7 +160,15 @@ impl Family {
             (_, DType::Bool) => self.mask(&format!("{x} != 0")),
             (DType::Bool, _) => self.convert(&format!("{x} & 1"), self.element(to)),
             // That must saturate.
-            _ if from.is_float() && !to.is_float() => return None,
+            _ if from.is_float() && !to.is_float() => {
+                if self.wide || computed_type(from) != DType::F32 || !(to.size() <= 2 || to == DType::I32) {
+                    return None;
+                }
+                self.convert(&format!("saturated_{to}({x})"), to)
+            }
+            _ if from.is_int() && from.size() < 4 && to.size() > from.size() && !self.wide => {
+                rounded(self.convert(&format!("from_{from}({x})"), self.element(to)), to)
+            }
             _ => rounded(self.convert(x, self.element(to)), to),
         })
     }

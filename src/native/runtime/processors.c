@@ -24,7 +24,21 @@ EGGJA_ANYWHERE static const char *eggja_missing_instructions(void) {
     if (!(b & bit_AVX512F) || (saved & SAVES_AVX512) != SAVES_AVX512)
         return "this library was built for AVX-512, which this processor lacks";
 #endif
+#ifdef __AVX512VNNI__
+    if (!(c & bit_AVX512VNNI)) return "this library was built for VNNI, which this processor lacks";
+#elif defined(__AVXVNNI__)
+    __cpuid_count(7, 1, a, b, c, d);
+    if (!(a & bit_AVXVNNI)) return "this library was built for VNNI, which this processor lacks";
+#endif
     return NULL;
+}
+#elif defined(__ARM_FEATURE_DOTPROD) && defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#define EGGJA_ANYWHERE
+
+static const char *eggja_missing_instructions(void) {
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) return NULL;
+    return "this library was built for Arm's dot products, which this processor lacks";
 }
 #else
 #define EGGJA_ANYWHERE

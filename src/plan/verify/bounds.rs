@@ -48,15 +48,18 @@ pub(super) fn check(kernel: &Kernel, stage: &Stage, slack: usize) -> Result<()> 
         Work::Scatter { ref at, .. } => {
             checker.element(&kernel.arrays[stage.target], at).map_err(|error| error.at("it scatters"))
         }
-        Work::Contract { vectors, columns, .. } => {
-            let (Instr::Load { array, at }, Some(lane)) = (&stage.body[vectors], stage.lane) else { return Ok(()) };
-            let source = &kernel.arrays[*array];
-            let elements = match source.role {
-                Role::Local => source.capacity + slack / source.ty.dtype.size(),
-                _ => source.ty.elements(),
-            };
-            whole_vectors(checker.domain, &source.address(at), elements as i64, Var::Loop(lane as u32), columns)
-                .map_err(|error| error.at(format_args!("its register tile reads array {array}")))
+        Work::Contract { columns, .. } => {
+            let Some(lane) = stage.lane.map(|lane| Var::Loop(lane as u32)) else { return Ok(()) };
+            for (array, at) in stage.loads().filter(|(_, at)| at.iter().any(|index| index.uses(lane))) {
+                let source = &kernel.arrays[array];
+                let elements = match source.role {
+                    Role::Local => source.capacity + slack / source.ty.dtype.size(),
+                    _ => source.ty.elements(),
+                };
+                whole_vectors(domain(kernel, stage), &source.address(at), elements as i64, lane, columns)
+                    .map_err(|error| error.at(format_args!("its register tile reads array {array}")))?;
+            }
+            Ok(())
         }
         _ => Ok(()),
     }

@@ -8,6 +8,7 @@ use crate::error::{bail, ensure};
 use crate::ir::index::{Atom, Index, Var};
 use crate::ir::limits::{MAX_ELEMENTS, MAX_RANK};
 use crate::ir::{DType, Scalar, TensorType, row_major};
+use crate::kernel::body::needed;
 use crate::kernel::{Array, Instr, Kernel, Role, Span, Stage, Work};
 use crate::plan::nest;
 
@@ -249,7 +250,6 @@ fn work_fits(kernel: &Kernel, stage: &Stage, types: &[DType]) -> bool {
     let stored = |value: usize| of(value) == Some(target.ty.dtype);
     // A float fold may run at another width than it is stored at.
     let folded = |value: usize| stored(value) || (of(value).is_some_and(DType::is_float) && target.ty.dtype.is_float());
-    let is_load = |instr: usize| matches!(stage.body.get(instr), Some(Instr::Load { .. }));
     match stage.work {
         Work::Map(value) => stored(value) && stage.folded.is_empty(),
         Work::Reduce(_, value) => folded(value),
@@ -257,10 +257,13 @@ fn work_fits(kernel: &Kernel, stage: &Stage, types: &[DType]) -> bool {
             let numeric = target.ty.dtype != DType::Bool && of(scalars) == of(vectors) && folded(scalars);
             let sized = (1..=MAX_TILE_SIDE).contains(&rows) && (1..=MAX_TILE_SIDE).contains(&columns);
             let broadcast = |lane: usize| {
-                let varies = stage.body[scalars].indices().iter().any(|index| index.uses(Var::Loop(lane as u32)));
+                let own = stage.body.iter().zip(needed(&stage.body, &[scalars])).filter(|(_, needed)| *needed);
+                let varies = own.flat_map(|(instr, _)| instr.indices()).any(|index| index.uses(Var::Loop(lane as u32)));
                 lane < target.region.len() && !varies
             };
-            numeric && sized && is_load(scalars) && is_load(vectors) && stage.lane.is_none_or(broadcast)
+            // The lanes past a loop's end are computed too, so none may fail.
+            let cannot_fail = !stage.body.iter().any(|instr| matches!(instr, Instr::Check { .. }));
+            numeric && sized && cannot_fail && stage.lane.is_none_or(broadcast)
         }
         Work::ArgReduce { value, .. } => {
             of(value).is_some() && target.ty.dtype == DType::I64 && stage.folded.len() == 1

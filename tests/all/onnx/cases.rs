@@ -171,6 +171,22 @@ fn intricate_layers_are_right_on_the_native_engine() {
 }
 
 #[test]
+fn quantized_operators_are_right_on_the_reference_and_plan_engines() {
+    check(&archive("quantized.cases"), Program::run);
+    check(&archive("quantized.cases"), on_plan);
+}
+
+#[test]
+fn quantized_operators_are_right_in_compiled_code() {
+    let mut all = archive("quantized.cases");
+    let kinds =
+        ["QuantizeLinear", "DynamicQuantizeLinear", "float8_e4m3fn-", "QLinearConv", "MatMulNBits", "QLinearAdd"];
+    let cases = kinds.map(|kind| all.remove(all.iter().position(|case| case.name.starts_with(kind)).unwrap()));
+    check(&cases, on_native);
+    check_on_futhark(&cases);
+}
+
+#[test]
 fn drawn_inputs_are_valid_for_every_case() {
     for case in archive("operators.cases").iter().chain(&archive("traps.cases")) {
         let (program, _) = case.load().unwrap();

@@ -7,6 +7,7 @@ use super::pointwise::is_negative;
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::onnx::node::Node;
+use crate::import::onnx::small::Small;
 use crate::ir::BinaryOp::{Add, And, Div, Eq, Lt, Max, Mul, Or, Rem, Shl, Shr, Sub};
 use crate::ir::{Builder, DType, ReduceOp, Scalar, Tensor, TensorType, UnaryOp, Value};
 
@@ -78,8 +79,16 @@ impl Format {
     }
 }
 
+/// The float of type `dtype`, as an `f64`, whose bits are the low ones of an `i64`.
+pub fn float_from_bits(b: &mut Builder, bits: Value, dtype: DType) -> Result<Value> {
+    Format::of(dtype).decode(b, bits)
+}
+
 pub fn bit_cast(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let (x, Some(to)) = (n.input(0)?, n.dtype("to")?) else { bail!(Invalid, "the attribute `to` is missing") };
+    if n.small(0).or(n.int("to")?.and_then(Small::of)).is_some() {
+        bail!(Unsupported, "it is not supported for an element type of 8-bit floats, or of fewer bits");
+    }
     let ty = b.ty(x)?.clone();
     ensure!(ty.dtype.size() == to.size(), "{} and {to} differ in width", ty.dtype);
     if let Some(known) = n.context.constant(b, x) {
@@ -87,7 +96,7 @@ pub fn bit_cast(b: &mut Builder, n: &mut Node) -> Result<Value> {
     }
     let result = match (ty.dtype.is_float(), to.is_float()) {
         (true, false) => b.cast(x, DType::F64).and_then(|wide| Format::of(ty.dtype).encode(b, wide))?,
-        (false, true) => b.cast(x, DType::I64).and_then(|bits| Format::of(to).decode(b, bits))?,
+        (false, true) => b.cast(x, DType::I64).and_then(|bits| float_from_bits(b, bits, to))?,
         _ => x,
     };
     b.cast(result, to)

@@ -16,6 +16,7 @@ mod ngrams;
 mod normalize;
 mod patches;
 mod pointwise;
+mod quantized;
 mod random;
 mod recurrent;
 mod reduce;
@@ -50,8 +51,8 @@ pub(super) enum Expansion {
 /// The expansion of the operator called `name` in `domain`.
 pub(super) fn expansion(domain: &str, name: &str) -> Option<Expansion> {
     match domain {
-        "com.microsoft" => microsoft::expansion(name),
-        _ if is_standard(domain) => standard(name),
+        "com.microsoft" => microsoft::expansion(name).or_else(|| quantized::microsoft(name)),
+        _ if is_standard(domain) => standard(name).or_else(|| quantized::expansion(name)),
         _ => None,
     }
 }

@@ -3,6 +3,7 @@
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::onnx::node::Node;
+use crate::import::onnx::small::Small;
 use crate::ir::BinaryOp::{self, Add, And, Div, Eq, Lt, Max, Min, Mul, Or, Pow, Rem, Sub, Xor};
 use crate::ir::{Builder, DType, Scalar, UnaryOp, Value};
 
@@ -40,18 +41,24 @@ pub fn mean(b: &mut Builder, n: &mut Node) -> Result<Value> {
     })
 }
 
-/// Attributes of casts that bear only on 8-bit floats.
-const FLOAT8_ATTRIBUTES: &[&str] = &["saturate", "round_mode"];
-
 pub fn cast(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    n.allow(FLOAT8_ATTRIBUTES);
     let Some(to) = n.dtype("to")? else { bail!(Invalid, "the attribute `to` is missing") };
-    b.cast(n.input(0)?, to)
+    converted(b, n, to, n.int("to")?.and_then(Small::of))
 }
 
 pub fn cast_like(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    n.allow(FLOAT8_ATTRIBUTES);
-    b.cast(n.input(0)?, b.ty(n.input(1)?)?.dtype)
+    converted(b, n, b.ty(n.input(1)?)?.dtype, n.small(1))
+}
+
+/// The first input as `to`, which may stand for a `small` type.
+fn converted(b: &mut Builder, n: &Node, to: DType, small: Option<Small>) -> Result<Value> {
+    // It bears only on a type that nothing is converted to here.
+    n.allow(&["round_mode"]);
+    let (x, saturates) = (n.input(0)?, n.int("saturate")? != Some(0));
+    match small {
+        Some(small) => small.convert(b, x, saturates),
+        None => b.cast(x, to),
+    }
 }
 
 pub fn bit_shift(b: &mut Builder, n: &mut Node) -> Result<Value> {

@@ -7,6 +7,7 @@
 
 use super::activation::Activation;
 use super::pointwise::complement;
+use super::quantized::through_bytes;
 use crate::Result;
 use crate::error::ensure;
 use crate::import::onnx::node::Node;
@@ -54,6 +55,8 @@ struct Direction<'a> {
     resets_product: bool,
     /// The bias that such a GRU resets with the product.
     inner_bias: Option<Value>,
+    /// Whether the state is quantized before it meets the weights.
+    quantizes: bool,
 }
 
 pub fn layer(b: &mut Builder, n: &mut Node, cell: Cell) -> Result<Vec<Value>> {
@@ -84,6 +87,8 @@ pub fn layer(b: &mut Builder, n: &mut Node, cell: Cell) -> Result<Vec<Value>> {
     let peepholes = if cell == Cell::Lstm { n.shaped(b, 7, working, &[ways, 3 * hidden])? } else { None };
     let activations = activations(n, cell, ways)?;
 
+    let quantizes = n.operator() == "DynamicQuantizeLSTM";
+    let x = if quantizes { through_bytes(b, x)? } else { x };
     let mut outputs = vec![Vec::new(); 1 + initial.len()];
     for (way, &backward) in backwards.iter().enumerate() {
         let mut direction = Direction {
@@ -96,6 +101,7 @@ pub fn layer(b: &mut Builder, n: &mut Node, cell: Cell) -> Result<Vec<Value>> {
             coupled: cell == Cell::Lstm && n.flag("input_forget", false)?,
             resets_product: cell == Cell::Gru && n.flag("linear_before_reset", false)?,
             inner_bias: None,
+            quantizes,
         };
         // Going backwards is going forwards between two views that reverse time.
         let turn = |b: &mut Builder, x| if backward { b.reverse(x, 0) } else { Ok(x) };
@@ -218,6 +224,7 @@ impl Direction<'_> {
     /// The product of `state` with the weights of these `gates`.
     fn product(&self, b: &mut Builder, state: Value, gates: std::ops::Range<usize>) -> Result<Value> {
         let weights = b.slice(self.recurrence, 0, gates.start * self.hidden, gates.len() * self.hidden, 1)?;
+        let state = if self.quantizes { through_bytes(b, state)? } else { state };
         b.einsum("bh,gh->bg", &[state, weights])
     }
 

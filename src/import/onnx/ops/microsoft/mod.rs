@@ -2,7 +2,7 @@
 //!
 //! Each is a fusion of standard operators, and expands to what they would: Eggja then fuses afresh.
 
-mod attention;
+pub mod attention;
 mod grouped;
 
 use super::activation::{self, Activation};
@@ -128,7 +128,7 @@ fn skip_layer_norm(b: &mut Builder, n: &mut Node, centred: bool) -> Result<Vec<V
     ])
 }
 
-fn embed_layer_norm(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
+pub fn embed_layer_norm(b: &mut Builder, n: &mut Node) -> Result<Vec<Value>> {
     n.allow(&["mask_index_type"]);
     let ((words, [batch, length]), (word_table, _)) = (n.ranked::<2>(b, 0)?, n.ranked::<2>(b, 2)?);
     let dtype = b.ty(word_table)?.dtype;
