@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use eggja::Result;
 use eggja::run::write_file;
+use eggja::{Emitter, Result};
 
 use super::args::{self, OptimizerArgs, ProgramArgs};
 use super::console;
+use super::optimize::named;
 
 /// Say what each buffer holds, why it is stored, and whose memory it shares
 #[derive(clap::Args)]
@@ -17,6 +18,9 @@ pub struct Args {
     /// Also write a self-contained page, with the memory timeline, the kernels and their tiles
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+    /// The engine that the plan is tuned for
+    #[arg(long, default_value = "futhark", value_parser = named(Emitter::ALL, Emitter::name))]
+    engine: Emitter,
     #[command(flatten)]
     program: ProgramArgs,
     #[command(flatten)]
@@ -24,7 +28,11 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let (options, program) = (args.optimizer.options()?, args.program.load()?);
+    let options = args.optimizer.options_with(|mut options| {
+        options.emitter = args.engine;
+        Ok(options)
+    })?;
+    let program = args.program.load()?;
     let explanation = args::watched(&options, |options| eggja::explain(&program, options));
     let explanation = explanation.map_err(|error| args.program.blame(error))?;
     if let Some(path) = &args.html {

@@ -39,7 +39,10 @@ pub struct Args {
 }
 
 /// Reads one of `all` by its `name`.
-fn named<T: Copy + Send + Sync>(all: &'static [T], name: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> {
+pub fn named<T: Copy + Send + Sync>(
+    all: &'static [T],
+    name: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
     PossibleValuesParser::new(all.iter().map(|&each| name(each)))
         .try_map(move |text| all.iter().copied().find(|&each| name(each) == text).ok_or("no such name"))
 }

@@ -1,17 +1,35 @@
 //! `eggja print`.
 
-use eggja::Result;
+use eggja::{Emitter, Result, Saturated};
 
-use super::args::ProgramArgs;
+use super::args::{self, OptimizerArgs, ProgramArgs};
 use super::console;
+use super::optimize::named;
 
 /// Print a program, such as an ONNX model, as .eggja text
 #[derive(clap::Args)]
 pub struct Args {
+    /// Print the program that `optimize` chooses with the same flags
+    #[arg(long)]
+    optimized: bool,
+    /// The engine that the plan is tuned for
+    #[arg(long, default_value = "futhark", value_parser = named(Emitter::ALL, Emitter::name))]
+    engine: Emitter,
     #[command(flatten)]
     program: ProgramArgs,
+    #[command(flatten)]
+    optimizer: OptimizerArgs,
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    console::say(args.program.load()?.to_string().trim_end())
+    let options = args.optimizer.options_with(|mut options| {
+        options.emitter = args.engine;
+        Ok(options)
+    })?;
+    let mut program = args.program.load()?;
+    if args.optimized {
+        let chosen = args::watched(&options, |options| Saturated::new(&program, options)?.chosen_program(options));
+        program = chosen.map_err(|error| args.program.blame(error))?;
+    }
+    console::say(program.to_string().trim_end())
 }

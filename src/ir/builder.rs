@@ -38,6 +38,8 @@ pub struct Builder {
     pub(super) open: Vec<(usize, bool)>,
     pub(super) scopes: usize,
     known: FxHashMap<(Op, Vec<Value>), Value>,
+    /// For an axis and a part, the parts and result of the last concatenation that began or ended with it.
+    pub(super) joins: FxHashMap<(usize, Value), (Vec<Value>, Value)>,
     small_weights: FxHashMap<Tensor, Value>,
     input_names: rustc_hash::FxHashSet<String>,
 }

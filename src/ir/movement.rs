@@ -1,8 +1,8 @@
 //! Building the operations that move elements: views, pads, concatenations, gathers and updates.
 
 use super::{Builder, DType, IndexMap, NodeKind, Op, Padding, ReduceOp, Scalar, Strided, Value};
-use crate::Result;
 use crate::error::ensure;
+use crate::{Error, Result};
 
 /// A view deeper than this stays a node of its own, which bounds the size of index expressions.
 const MAX_VIEW_LAYERS: usize = 3;
@@ -76,14 +76,33 @@ impl Builder {
 
     /// The parts joined along `axis`.
     pub fn concat(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
-        ensure!(!parts.is_empty(), "`concat` needs at least one part");
+        let (&first, &last) =
+            parts.first().zip(parts.last()).ok_or_else(|| Error::invalid("`concat` needs at least one part"))?;
+        // A dense block joins all that came before and one part more, so the earlier join is built on.
+        let earlier = |part: Value| self.joins.get(&(axis, part)).filter(|(_, joined)| self.ty(*joined).is_ok());
+        let shorter = match (earlier(first), earlier(last)) {
+            (Some((head, joined)), _) if parts.starts_with(head) => Some([&[*joined], &parts[head.len()..]].concat()),
+            (_, Some((tail, joined))) if parts.ends_with(tail) => {
+                Some([&parts[..parts.len() - tail.len()], &[*joined]].concat())
+            }
+            _ => None,
+        };
+        let joined = self.join(shorter.as_deref().unwrap_or(parts), axis)?;
+        if parts.len() > 1 {
+            self.joins.extend([first, last].map(|part| ((axis, part), (parts.to_vec(), joined))));
+        }
+        Ok(joined)
+    }
+
+    /// One or more parts as a balanced tree of concatenations.
+    fn join(&mut self, parts: &[Value], axis: usize) -> Result<Value> {
         if let [only] = *parts {
             let ty = self.ty(only)?;
             ensure!(axis < ty.rank(), "`concat`: {ty} has no axis {axis}");
             return Ok(only);
         }
         let (left, right) = parts.split_at(parts.len() / 2);
-        let halves = [self.concat(left, axis)?, self.concat(right, axis)?];
+        let halves = [self.join(left, axis)?, self.join(right, axis)?];
         self.apply(Op::Concat(axis), &halves)
     }
 

@@ -12,7 +12,7 @@ use crate::select::{Priced, Pricer, Strategy};
 
 /// Explains the plan that [`optimize`](crate::optimize) makes of `program`.
 pub fn explain(program: &Program, options: &Options) -> Result<Explanation> {
-    Saturated::new(program, options)?.explain(options)
+    Saturated::with_explanations(program, options, true)?.explain(options)
 }
 
 impl Saturated {
@@ -34,6 +34,7 @@ impl Saturated {
         let eager =
             Search { saturated: self, options: &eager_options, profile: &profile, model: quick, clock }.run()?.best;
         let draft = self.draft(&found.best, &profile, options)?;
+        let plan = draft.finish()?;
         options.tell(Phase::Select, "without each buffer");
         let evidence = Evidence {
             program: &self.program,
@@ -41,7 +42,8 @@ impl Saturated {
             regions: &self.regions,
             candidates: &found.candidates,
             choices: &found.best.choices,
-            plan: &draft.finish()?,
+            rules: &self.rules_behind(&found.best, &plan, options)?,
+            plan: &plan,
             draft: &draft,
             eager: &self.draft(&eager, &profile, &eager_options)?,
             strategy: options.strategy,

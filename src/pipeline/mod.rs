@@ -1,5 +1,6 @@
 //! The optimizer: saturate, select, plan, emit.
 
+mod chosen;
 mod dump;
 mod explain;
 mod menu;
@@ -9,6 +10,7 @@ mod shortlist;
 mod usage;
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -35,14 +37,24 @@ pub fn optimize(program: &Program, options: &Options) -> Result<Optimized> {
 
 /// A program with every alternative that the rules found. It can be selected from many times, under
 /// different cost models, strategies and memory limits.
-#[derive(Debug)]
 pub struct Saturated {
     pub(crate) program: Program,
     pub(crate) function: Function,
     /// One for each region. Each one's space has moved to `regions`.
     pub(crate) saturations: Vec<Saturation>,
     pub(crate) regions: Vec<Prepared>,
+    /// What they were saturated with.
+    settings: Settings,
     clock: Clock,
+}
+
+impl fmt::Debug for Saturated {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Saturated")
+            .field("program", &self.program)
+            .field("regions", &self.regions)
+            .finish_non_exhaustive()
+    }
 }
 
 impl Saturated {
@@ -65,7 +77,7 @@ impl Saturated {
             })?);
             saturations.push(saturation);
         }
-        Ok(Self { program: program.clone(), function, saturations, regions, clock })
+        Ok(Self { program: program.clone(), function, saturations, regions, settings, clock })
     }
 
     /// The cheapest plan that fits the memory limit of `options`. Their rules, tier, pins and fold limit were

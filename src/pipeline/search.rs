@@ -12,7 +12,6 @@ use crate::kernel::Profile;
 use crate::options::{Options, Phase};
 use crate::plan::{self, Draft};
 use crate::report::{BoundScope, Figures};
-use crate::saturate::Usage;
 use crate::select::{
     Assembler, Candidates, Choice, Context, Explorer, Picks, Pricer, Selection, Strategy, Watch, Weights,
 };
@@ -28,8 +27,6 @@ pub(crate) struct Attempt {
     pub weights: Weights,
     pub selection_cost: f64,
     pub figures: Figures,
-    /// What it takes from each region, if they were saturated with explanations.
-    pub usage: Vec<Usage>,
 }
 
 pub(super) struct Found {
@@ -224,8 +221,6 @@ impl Saturated {
         )?;
         let figures = Figures::of(&draft);
         drop(draft);
-        let explained = (0..picks.len()).filter(|&number| self.saturations[number].has_explanations());
-        let usage = explained.map(|number| self.regions[number].usage(candidates[number], &picks[number])).collect();
-        Ok(Attempt { choices, weights, selection_cost, figures, usage })
+        Ok(Attempt { choices, weights, selection_cost, figures })
     }
 }

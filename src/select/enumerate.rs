@@ -38,8 +38,8 @@ pub(super) fn baseline(context: Context<'_>, strategy: Strategy, found: &mut Can
 pub(super) struct Enumerator<'a> {
     pub context: Context<'a>,
     pub term: &'a Term,
-    /// Whether kernels that repeat dear work are offered too. They save memory.
-    pub thorough: bool,
+    /// The buffers that also get kernels which repeat dear work, and so save memory, in order. In a small region all do.
+    pub thorough: &'a [StoredId],
     /// The classes at which the term differs from one that was enumerated before. A buffer that was given
     /// kernels then gets only those that compute such a class.
     pub differs: &'a [bool],
@@ -53,6 +53,7 @@ impl Enumerator<'_> {
         let (near, mut demand) = (self.near(graph), Demand::default());
         let mut known: Vec<StoredId> = served.iter().copied().collect();
         known.sort_unstable();
+        demand.add(self.thorough.iter().copied());
         demand.seen.extend(known.iter().filter(|&&stored| !near[graph.value(stored).0]));
         demand.add(region.outputs.iter().copied().chain(known));
         let mut cuts = boundaries.siblings(&region.outputs);
@@ -107,12 +108,18 @@ impl Enumerator<'_> {
     fn cuts(&self, boundaries: &Boundaries<'_>, result: StoredId, is_served: bool) -> Result<Vec<Cut>> {
         self.context.watch.check()?;
         let graph = boundaries.graph;
-        let wanted = |cut: &Cut| !is_served || self.is_new(graph, cut);
+        let is_asked = self.thorough.binary_search(&result).is_ok();
+        let thorough = is_asked || self.context.region.is_small();
+        let wanted = |cut: &Cut| is_asked || !is_served || self.is_new(graph, cut);
         let (buffer, value) = (&graph.space.buffers[result.0], graph.value(result));
-        let mut cuts = self.undominated(boundaries, boundaries.steps(result), &wanted)?;
+        let mut steps = boundaries.steps(result);
+        if !thorough && steps.last().is_some_and(|last| wanted(&last.cut)) {
+            steps.truncate(self.paying_steps(graph, &steps)?);
+        }
+        let mut cuts = self.undominated(boundaries, steps, thorough, &wanted)?;
         let ends = if cuts.len() > 1 { vec![cuts[0].clone(), cuts[cuts.len() - 1].clone()] } else { cuts.clone() };
         for cut in &ends {
-            cuts.extend(boundaries.recomputing(cut, self.thorough));
+            cuts.extend(boundaries.recomputing(cut, thorough));
             if buffer.layout.is_none() {
                 cuts.extend(boundaries.with_shared_results(cut));
             }
@@ -124,12 +131,47 @@ impl Enumerator<'_> {
         Ok(cuts)
     }
 
+    /// How many of `steps` to take. The largest cuts are the slowest to price, so growth ends where absorbing
+    /// contractions has stopped paying.
+    fn paying_steps(&self, graph: Graph<'_>, steps: &[Growth]) -> Result<usize> {
+        let ends: Vec<usize> =
+            (0..steps.len()).filter(|end| steps.get(end + 1).is_none_or(|next| next.heavy)).collect();
+        let mut failed = false;
+        // The last run would be priced to judge it, so nothing is saved there.
+        for pair in ends[..ends.len() - 1].windows(2) {
+            let (smaller, larger) = (&steps[pair[0]].cut, &steps[pair[1]].cut);
+            let mut apart = self.least_cost(graph, smaller)?;
+            for class in smaller.frontier.iter().filter(|class| larger.inside.contains(class)) {
+                let mut least = f64::INFINITY;
+                for &stored in &graph.space.classes[class.0].loads {
+                    if graph.space.buffers[stored.0].layout.as_ref().is_none_or(|layout| layout.panels.is_none()) {
+                        let stop = |other| !larger.inside.contains(&other) || smaller.frontier.contains(&other);
+                        least = least.min(self.least_cost(graph, &graph.cut(stored, &stop))?);
+                    }
+                }
+                apart += least;
+            }
+            let fused = self.least_cost(graph, larger)?;
+            if fused > graph.limits.failed_fusion * apart || (failed && fused > apart) {
+                return Ok(pair[1] + 1);
+            }
+            failed = fused > apart;
+        }
+        Ok(steps.len())
+    }
+
+    /// The cost of `cut` in the layouts that suit it best.
+    fn least_cost(&self, graph: Graph<'_>, cut: &Cut) -> Result<f64> {
+        Ok(self.candidates(graph, cut)?.iter().map(|candidate| candidate.cost).fold(f64::INFINITY, f64::min))
+    }
+
     /// The steps less those that the next one beats: it absorbs no contraction, and costs no more
     /// than this one and a kernel for what it absorbed. Dropping them spares pricing their operands.
     fn undominated(
         &self,
         boundaries: &Boundaries<'_>,
         steps: Vec<Growth>,
+        thorough: bool,
         wanted: &impl Fn(&Cut) -> bool,
     ) -> Result<Vec<Cut>> {
         let graph = boundaries.graph;
@@ -141,7 +183,7 @@ impl Enumerator<'_> {
             steps[step].cut.frontier.iter().map(|class| graph.space.classes[class.0].ty.bytes()).sum::<usize>()
         };
         // A run of light steps is judged whole, and step by step only if it loses. Its narrowest cut stays.
-        let mut keep = vec![self.thorough; steps.len()];
+        let mut keep = vec![thorough; steps.len()];
         let mut start = 0;
         for end in 0..steps.len() {
             if steps.get(end + 1).is_some_and(|next| !next.heavy) {
@@ -150,7 +192,7 @@ impl Enumerator<'_> {
             keep[end] = true;
             let narrowest = (start..=end).min_by_key(loaded).unwrap_or(end);
             keep[narrowest] = true;
-            if start < end && !self.thorough && wanted(&steps[end].cut) {
+            if start < end && !thorough && wanted(&steps[end].cut) {
                 let mut apart = cost(&steps[start].cut)?;
                 for stored in steps[start + 1..=end].iter().filter_map(|step| graph.row_major(step.absorbed?)) {
                     apart += cost(&boundaries.first(stored))?;
@@ -162,7 +204,7 @@ impl Enumerator<'_> {
             }
             let widest = graph.limits.widening * loaded(&narrowest).max(1);
             for step in start..=end {
-                if step + 1 < steps.len() && !self.thorough && loaded(&step) > widest {
+                if step + 1 < steps.len() && !thorough && loaded(&step) > widest {
                     keep[step] = false;
                 }
             }

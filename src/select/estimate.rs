@@ -34,13 +34,11 @@ impl AddAssign for Estimate {
 /// An estimate for each way of each class, in the order of [`Prepared::ways`].
 pub(super) struct Estimates {
     all: Vec<smallvec::SmallVec<[Estimate; 2]>>,
-    /// What it costs to store and load each class once.
-    passes: Vec<f64>,
 }
 
 impl Estimates {
     pub fn new(region: &Prepared, pricer: &Pricer<'_>) -> Self {
-        let (profile, mut all, mut passes) = (pricer.profile, Vec::new(), Vec::new());
+        let (profile, mut all) = (pricer.profile, Vec::new());
         let workers = profile.workers as f64;
         let idle = KernelFeatures { items: workers, parallelism: workers, stages: 1.0, ..KernelFeatures::default() };
         let base = pricer.ask(&idle);
@@ -53,12 +51,8 @@ impl Estimates {
                 Estimate { cost: cost(&features), size }
             };
             all.push(ways.iter().map(estimate).collect());
-            let mut features = idle.clone();
-            features.vector_ops =
-                region.space.classes[id].ty.elements() as f64 * (profile.costs.load + profile.costs.store);
-            passes.push(cost(&features));
         }
-        Self { all, passes }
+        Self { all }
     }
 
     pub fn of(&self, region: &Prepared, class: ClassId, way: Way) -> Estimate {
@@ -67,9 +61,7 @@ impl Estimates {
     }
 
     /// The term with the least estimate, each value counted once. It finds rewrites that only pay together.
-    ///
-    /// A value that rules made is also charged a pass through memory, so near ties stay as `written`, and are left
-    /// to the prices of real kernels.
+    /// Ties stay as `written`.
     pub fn cheapest_term(&self, region: &Prepared, written: &Term) -> Option<Term> {
         let total: f64 = written.needed.iter().map(|&class| self.of(region, class, written.ways[class.0]).cost).sum();
         let tie = (TIE * total / written.needed.len() as f64).max(f64::MIN_POSITIVE);
@@ -80,10 +72,6 @@ impl Estimates {
                 let mut cost = estimate.cost;
                 if !written.is_needed[id] || written.ways[id] != way {
                     cost += tie;
-                }
-                let op = way.recipe(&region.space, ClassId(id)).map(|recipe| &recipe.op);
-                if !written.is_needed[id] && op.is_some_and(Op::is_fold) {
-                    cost += self.passes[id];
                 }
                 let args = way.args(&region.space, ClassId(id)).iter().map(|arg| extract::ClassId(arg.0));
                 problem.add_node(extract::ClassId(id), cost, args);

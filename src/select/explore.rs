@@ -16,6 +16,7 @@ use rustc_hash::{FxHashSet, FxHasher};
 use super::enumerate::{Enumerator, baseline};
 use super::estimate::{Estimate, Estimates};
 use super::rewrite::{Rewrite, Rewriter};
+use super::share::share_weights;
 use super::trial::{Current, Manner, Trial};
 use super::ways::Way;
 use super::{Candidates, Context, Picks, Selection, Strategy, Term, exhaustive, parallel};
@@ -35,10 +36,8 @@ pub(crate) struct Explorer {
     picks: Picks,
     /// `None` if no class has a choice of ways.
     estimates: Option<Estimates>,
-    /// The term that is cheapest by them.
-    estimated: Option<Term>,
-    /// Whether kernels that repeat dear work are offered.
-    thorough: bool,
+    /// The buffers that were given kernels which repeat dear work.
+    thorough: FxHashSet<StoredId>,
     /// The buffers that were given kernels, and the ways of the terms that those were cut from.
     served: FxHashSet<StoredId>,
     cut_ways: FxHashSet<(ClassId, Way)>,
@@ -72,20 +71,12 @@ impl Explorer {
             }
             self.is_exhaustive = true;
         }
+        self.cut(context, &region.written, &region.written.is_needed)?;
         if region.ways.iter().any(|ways| ways.len() > 1) {
             let estimates = self.estimates.insert(Estimates::new(region, context.pricer));
-            self.estimated = estimates.cheapest_term(region, &region.written);
-        }
-        self.thorough = region.is_small();
-        self.cut_first_terms(context)
-    }
-
-    fn cut_first_terms(&mut self, context: Context<'_>) -> Result<()> {
-        let written = &context.region.written;
-        self.cut(context, written, &written.is_needed)?;
-        if let Some(term) = self.estimated.take() {
-            self.cut(context, &term, &term.differences(written))?;
-            self.estimated = Some(term);
+            if let Some(term) = estimates.cheapest_term(region, &region.written) {
+                self.cut(context, &term, &term.differences(&region.written))?;
+            }
         }
         Ok(())
     }
@@ -94,36 +85,44 @@ impl Explorer {
         if differs.contains(&true) {
             let changed = term.needed.iter().filter(|class| differs[class.0]);
             self.cut_ways.extend(changed.map(|&class| (class, term.ways[class.0])));
-            let enumerator = Enumerator { context, term, thorough: self.thorough, differs };
+            let enumerator = Enumerator { context, term, thorough: &[], differs };
             enumerator.run(&mut self.found, &mut self.served)?;
         }
         Ok(())
     }
 
-    /// Prices the candidates again after a change of rent. Search is then also offered kernels that repeat dear
-    /// work, which saves memory.
+    /// Prices the candidates again after a change of rent. The buffers that search last picked are also offered
+    /// kernels that repeat dear work, which saves memory.
     pub fn charge_rent(&mut self, context: Context<'_>) -> Result<()> {
         self.lost.clear();
         self.found.charge_rent(context.pricer)?;
-        if self.thorough || self.served.is_empty() {
+        let picked = self.picks.picks.iter().flat_map(|(_, taken)| taken).copied();
+        let mut thorough: Vec<StoredId> = picked.filter(|&stored| self.thorough.insert(stored)).collect();
+        if thorough.is_empty() {
             return Ok(());
         }
-        self.thorough = true;
-        self.served.clear();
-        self.cut_first_terms(context)
+        thorough.sort_unstable();
+        let (term, differs) = (&self.picked_term(context), &vec![false; context.region.ways.len()]);
+        Enumerator { context, term, thorough: &thorough, differs }.run(&mut self.found, &mut self.served)
     }
 
     /// The picks of `strategy`, whose kernels were offered.
     pub fn select(&mut self, context: Context<'_>, strategy: Strategy, budget: &Budget) -> Result<Picks> {
-        match self.fixed.get(&strategy) {
-            Some(own) => Selection::new(&self.found, &context.region.outputs, own.iter().copied()).solve(budget, &[]),
-            None => self.search(context, budget),
-        }
+        let mut picks = match self.fixed.get(&strategy) {
+            Some(own) => {
+                Selection::new(&self.found, &context.region.outputs, own.iter().copied()).solve(budget, &[])?
+            }
+            None => self.search(context, budget)?,
+        };
+        share_weights(context, &mut self.found, &mut picks)?;
+        Ok(picks)
     }
 
     fn search(&mut self, context: Context<'_>, budget: &Budget) -> Result<Picks> {
         let (limits, estimates) = (&context.region.limits, self.estimates.take());
         let brief = budget.clone().at_most(limits.round_work);
+        // Under a rent nothing is proved, and there are many selections to make.
+        let budget = if context.pricer.rent > 0.0 { &brief } else { budget };
         let mut is_final = estimates.is_none();
         self.solve(context, if is_final { budget } else { &brief }, &[])?;
         for _ in 0..limits.rounds {
@@ -199,6 +198,9 @@ impl Explorer {
             }
         }
         let start = current.offer(&mut self.found, &self.picks);
+        if context.region.is_small() {
+            self.cut(context, &term, &term.is_needed)?;
+        }
         let terms = if context.region.is_small() { limits.small_terms } else { 1 };
         for _ in 0..terms {
             promising = self.cut_rewritten(context, &term, promising)?;

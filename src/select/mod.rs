@@ -17,10 +17,13 @@ mod heuristic;
 pub(crate) mod parallel;
 mod price;
 mod rewrite;
+mod share;
 mod solve;
 mod statics;
 mod stored;
 mod term;
+#[cfg(test)]
+mod tests;
 mod trial;
 mod usage;
 mod variants;

@@ -106,7 +106,9 @@ impl<'a> Current<'a> {
             let stop = |class: ClassId| {
                 let was_inside = old.ways.iter().any(|&(own, way)| own == class && way != Way::Folded);
                 let is_apart = manner == Manner::Apart && graph.op(class).is_some_and(Op::is_fold);
-                !was_inside && (is_apart || self.is_stored(class))
+                // A packed operand may be a view of a class that is not stored itself.
+                let was_loaded = old.loads().any(|load| graph.base(graph.value(load)) == class);
+                !was_inside && (is_apart || was_loaded || self.is_stored(class))
             };
             let mut next = built.len();
             let Some(outline) = self.outline(graph, &old.results, old.layouts, &stop) else { return Ok(None) };

@@ -14,6 +14,9 @@ pub(crate) struct SearchLimits {
     /// Otherwise `run_samples` of its steps are offered too.
     pub clear_fusion_gain: f64,
     pub run_samples: usize,
+    /// A kernel stops growing once absorbing a contraction has not paid twice in a row, or has cost this many times
+    /// what the two parts do apart.
+    pub failed_fusion: f64,
     /// A computed operand is offered packed only if it has this many elements, has rows of more than
     /// `unpacked_panels` panels, and its reader then costs under `packing_gain` of what it did.
     pub packed_elements: usize,
@@ -66,6 +69,8 @@ pub(crate) struct SearchLimits {
     pub written_fold_bytes: usize,
     /// A value of this size is always folded.
     pub negligible_bytes: usize,
+    /// A large weight is shipped in a second layout only if that saves this share of its readers' cost.
+    pub second_copy: f64,
 
     /// To explain a buffer: the kernels that are selected again beside its writer and its readers, the
     /// candidates considered for each of those, and the solver's steps.
@@ -83,6 +88,7 @@ impl SearchLimits {
         widening: 3,
         clear_fusion_gain: 0.9,
         run_samples: 4,
+        failed_fusion: 1.05,
         packed_elements: 4096,
         unpacked_panels: 4,
         packing_gain: 0.97,
@@ -111,6 +117,7 @@ impl SearchLimits {
         folded_products: (1u64 << 32) as f64,
         written_fold_bytes: 64 << 10,
         negligible_bytes: 1 << 10,
+        second_copy: 0.02,
         detour_neighbours: 10,
         detour_offers: 256,
         detour_work: 300_000,

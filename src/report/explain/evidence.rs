@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use super::schedule::Schedule;
-use super::{Alternative, BufferNote, EagerKernel, Explanation, Reason};
+use super::{Alternative, BufferNote, EagerKernel, Explanation, KernelNote, Reason};
 use crate::Result;
 use crate::ir::regions::Function;
 use crate::ir::{NodeKind, Op, Program, Value};
@@ -24,6 +24,8 @@ pub(crate) struct Evidence<'a> {
     pub regions: &'a [Prepared],
     pub candidates: &'a [Candidates],
     pub choices: &'a [Choice],
+    /// The rules behind each picked kernel.
+    pub rules: &'a [Vec<Vec<String>>],
     /// The draft of `choices`, and its plan.
     pub draft: &'a Draft<'a>,
     pub plan: &'a Plan,
@@ -41,12 +43,13 @@ impl Evidence<'_> {
     pub fn explain(&self, pricer: &Pricer<'_>) -> Result<Explanation> {
         let schedule = Schedule::new(self.plan);
         let mut notes = schedule.buffers();
+        let mut kernels: Vec<KernelNote> = schedule.launches.iter().map(|launch| schedule.kernel(launch)).collect();
         let placed: FxHashMap<*const Launch, _> =
             self.draft.placed().map(|placed| (std::ptr::from_ref(placed.launch), placed)).collect();
         for (number, (region, choice)) in self.regions.iter().zip(self.choices).enumerate() {
             let without = Without::new(region, &choice.picked, &self.candidates[number]);
             let names = Names { program: self.program, region };
-            for (launch, pick) in choice.launches.iter().zip(&choice.picked) {
+            for (place, (launch, pick)) in choice.launches.iter().zip(&choice.picked).enumerate() {
                 Watch(self.cancel).check()?;
                 let Some(placed) = placed.get(&std::ptr::from_ref(launch)) else { continue };
                 names.globals(pick, placed.reads, placed.writes, &mut notes);
@@ -54,6 +57,9 @@ impl Evidence<'_> {
                     let held =
                         Drafts::new(&pick.priced.cone, pricer.profile).held.swap_remove(pick.priced.schedule.draft);
                     names.locals(pick, &held, &launch.kernel, schedule.launches[kernel], &mut notes);
+                    if placed.cost.is_some() {
+                        kernels[kernel].rules = self.rules[number].get(place).cloned().unwrap_or_default();
+                    }
                 }
                 for (&stored, write) in pick.results.iter().zip(placed.writes) {
                     if notes[write].reason == Reason::ControlFlow && !without.is_output(stored) {
@@ -71,7 +77,7 @@ impl Evidence<'_> {
             before: Figures::of(self.eager),
             after: Figures::of(self.draft),
             buffers: notes.into_values().collect(),
-            kernels: schedule.launches.iter().map(|launch| schedule.kernel(launch)).collect(),
+            kernels,
             eager_kernels: self.eager_kernels(),
         })
     }

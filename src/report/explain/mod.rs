@@ -169,6 +169,10 @@ pub struct KernelNote {
     pub trips: u64,
     /// Its results.
     pub writes: Vec<BufferId>,
+    /// The rules that led from the source to what it computes and to its weights, and those that made or removed
+    /// its buffers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<String>,
     /// The number of work items along each axis.
     pub grid: Vec<usize>,
     /// What each work item runs, in order.

@@ -135,14 +135,17 @@ impl Explanation {
         }
         let trips = if kernel.trips == 1 { String::new() } else { format!(" over {} trips", kernel.trips) };
         let again = if launches.len() > 1 { format!("; also {}", kernels(&launches[1..])) } else { String::new() };
+        let rules =
+            if kernel.rules.is_empty() { markup!("") } else { markup!("<p>Rules: {}</p>", kernel.rules.join(", ")) };
         markup!(
-            "<section class=\"card\" id=\"code{}\"><h3>k{} → {} <small>cost {}{}{}</small></h3>{}{}</section>\n",
+            "<section class=\"card\" id=\"code{}\"><h3>k{} → {} <small>cost {}{}{}</small></h3>{}{}{}</section>\n",
             kernel.code,
             launches[0],
             list(kernel.writes.iter().map(|&write| self.label(write))),
             cost(kernel.cost),
             trips,
             again,
+            rules,
             stages,
             self.tile_pictures(kernel)
         )

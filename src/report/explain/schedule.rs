@@ -110,6 +110,7 @@ impl<'a> Schedule<'a> {
             cost: (launch.cost() * launch.trips as f64).min(f64::MAX),
             trips: launch.trips,
             writes: launch.writes.clone(),
+            rules: Vec::new(),
             grid: kernel.grid.clone(),
             stages: stages.map(stage).collect(),
             tiles: self.tiles(launch, &samples),

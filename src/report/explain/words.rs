@@ -200,6 +200,13 @@ impl fmt::Display for Explanation {
                 }
             }
         }
+        for (number, kernel) in self.kernels.iter().enumerate() {
+            let writes = list(kernel.writes.iter().map(|&write| self.label(write)));
+            writeln!(f, "\nk{number}  writes {}, cost {}", printable(&writes), cost(kernel.cost))?;
+            if !kernel.rules.is_empty() {
+                writeln!(f, "  {:<9}{}", "rules", printable(&kernel.rules.join(", ")))?;
+            }
+        }
         Ok(())
     }
 }
