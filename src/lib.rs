@@ -50,8 +50,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use eval::mismatch;
 pub use futhark::{FutharkExtConfig, FutharkVersion};
 pub use ir::{
-    AddrSpace, AliasForm, BinaryOp, BufferizeOpts, Builder, DType, DeviceSpec, Input, Program, ReduceOp, Scalar,
-    Tensor, TensorType, Trip, UnaryOp, Value, WeightType, Window, limits,
+    AddrSpace, AliasForm, BinaryOp, BufferizeOpts, Builder, DType, DeviceSpec, Dim, Input, Program, ReduceOp, Scalar,
+    Size, Tensor, TensorType, Trip, UnaryOp, Value, WeightType, Window, limits,
 };
 pub use kernel::{Backend, Emitter, Target};
 pub use options::{Observer, Options, Phase, Progress};

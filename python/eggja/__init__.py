@@ -5,13 +5,14 @@ outputs = session.run(None, {"x": x})
 """
 
 from . import _native
-from ._errors import Error, InvalidArgument
+from ._errors import BuildWarning, Error, InvalidArgument
 from ._optimize import Explanation, Optimized, explain, optimize
 from ._session import InferenceSession, NodeArg
 
 __version__: str = _native.VERSION
 
 __all__ = [
+    "BuildWarning",
     "Error",
     "Explanation",
     "InferenceSession",

@@ -1,4 +1,4 @@
-"""The exceptions."""
+"""The exceptions and the warning."""
 
 
 class Error(RuntimeError):
@@ -21,3 +21,7 @@ class InvalidArgument(Error, ValueError):
 
     def __init__(self, message: str, kind: str = "invalid") -> None:
         super().__init__(message, kind)
+
+
+class BuildWarning(UserWarning):
+    """A session has picked ranges of its own for symbolic dimensions, or must build for each shape."""

@@ -6,8 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _native
-from ._errors import InvalidArgument
-from ._request import Inputs, Model, Request, StrPath, make_request
+from ._request import Dims, Inputs, Model, StrPath, make_request
 
 
 class Optimized:
@@ -54,17 +53,11 @@ class Explanation:
         return self._explanation.html(self._title)
 
 
-def of_one_size(request: Request) -> Request:
-    if request.ranges:
-        raise InvalidArgument(f"`dims` gives `{min(request.ranges)}` a range, but a plan is for one extent")
-    return request
-
-
 def optimize(
     path_or_bytes: Model,
     output: StrPath | None = None,
     *,
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     donate: str | Iterable[str] | None = None,
     inputs: Inputs | None = None,
     engine: str = "futhark",
@@ -81,7 +74,7 @@ def optimize(
         engine: What the plan is tuned for: "futhark", or "native" as in a session.
         **options: The other flags of `eggja optimize`, such as `backend="cuda"` or `rules=["mine.rules"]`.
     """
-    request = of_one_size(make_request(path_or_bytes, dims, donate, inputs, options))
+    request = make_request(path_or_bytes, dims, donate, inputs, options)
     optimized = Optimized(_native.Optimized(request, engine))
     if output is not None:
         optimized.write_to(output)
@@ -91,13 +84,13 @@ def optimize(
 def explain(
     path_or_bytes: Model,
     *,
-    dims: Mapping[str, int] | None = None,
+    dims: Dims | None = None,
     donate: str | Iterable[str] | None = None,
     inputs: Inputs | None = None,
     engine: str = "futhark",
     **options: object,
 ) -> Explanation:
     """Says what each buffer holds, why it is stored, and whose memory it shares. The arguments are `optimize`'s."""
-    request = of_one_size(make_request(path_or_bytes, dims, donate, inputs, options))
+    request = make_request(path_or_bytes, dims, donate, inputs, options)
     title = request.model if isinstance(request.model, str) else "model"
     return Explanation(_native.Explanation(request, engine), title)

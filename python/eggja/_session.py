@@ -1,5 +1,6 @@
 """Running a model, with the interface of ONNX Runtime's sessions."""
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._compiler import default_compiler
-from ._errors import InvalidArgument
+from ._errors import BuildWarning, InvalidArgument
 from ._request import Dims, Inputs, Model, make_request
 
 PROCESSOR = "CPUExecutionProvider"
@@ -44,8 +45,8 @@ class InferenceSession:
     Args:
         path_or_bytes: An ONNX or `.eggja` file, or the bytes of an ONNX model.
         threads: The most threads that a call runs on; by default all that are available.
-        dims: The extent of each symbolic dimension, or a pair (low, high) that calls must keep within. Unless
-            all have an extent, each new shape is built at its first call.
+        dims: The extent of each symbolic dimension, or a pair (low, high), all of which one build then serves.
+            For any other the session picks a range at the first call, and grows it when it must.
         donate: The inputs that a call may overwrite, by name or by a pattern such as "past_*".
         inputs: Arrays by name, or a folder of them, to build for at once.
         cc: The C compiler's command; by default clang, gcc or cc, or else that of `eggja[cc]`.
@@ -68,14 +69,22 @@ class InferenceSession:
         if providers and PROCESSOR not in [each if isinstance(each, str) else each[0] for each in providers]:
             raise InvalidArgument(f"a session runs on the processor, so `providers` must include {PROCESSOR!r}")
         request = make_request(path_or_bytes, dims, donate, inputs, {"threads": threads, **options})
-        self._session = _native.Session(request, request.ranges, cc or default_compiler())
+        self._session = _native.Session(request, cc or default_compiler())
+        self._tell()
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[NDArray[Any]]:
         """The outputs of these names, or with None all of them, for the arrays in `input_feed`.
 
-        A donated array is overwritten, and an output may then share its memory.
+        A donated array is overwritten, and an output may then share its memory. A cache that grows out of one
+        comes back as a view with room after it; feed that to the next call, and it is never copied.
         """
-        return self._session.run(output_names, input_feed if isinstance(input_feed, dict) else dict(input_feed))
+        outputs = self._session.run(output_names, input_feed if isinstance(input_feed, dict) else dict(input_feed))
+        self._tell()
+        return outputs
+
+    def _tell(self) -> None:
+        for notice in self._session.take_notices():
+            warnings.warn(notice, BuildWarning, stacklevel=3)
 
     def get_inputs(self) -> list[NodeArg]:
         """The inputs that every call must give, in order."""

@@ -9,7 +9,7 @@ use numpy::{PyArray1, PyArrayDescr, PyUntypedArray};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyDict, PyTuple};
+use pyo3::types::{PyDict, PySlice, PyTuple};
 
 use crate::error::{invalid, raise};
 
@@ -39,6 +39,8 @@ fn type_code(dtype: DType) -> PyResult<&'static str> {
 /// An input's elements, row-major and little-endian. They are the caller's own memory if that lies so.
 pub struct Dense<'py> {
     pub ty: TensorType,
+    /// The shape of `bytes`, in whose first corner the elements lie.
+    pub room: Vec<usize>,
     pub bytes: Bound<'py, PyArray1<u8>>,
 }
 
@@ -69,7 +71,36 @@ impl<'py> Dense<'py> {
         let ty = TensorType::new(dtype, array.shape()).map_err(|error| invalid(format!("input `{name}`: {error}")))?;
         let flat = array.call_method0(intern!(py, "ravel"))?;
         let bytes = flat.call_method1(intern!(py, "view"), (PyArrayDescr::of::<u8>(py),))?.cast_into()?;
-        Ok(Self { ty, bytes })
+        Ok(Self { room: ty.shape.clone(), ty, bytes })
+    }
+
+    /// `value` with all the memory around it, if it is the first corner of an output's memory, as a cache is.
+    pub fn with_room(name: &str, value: &Bound<'py, PyAny>) -> PyResult<Option<Self>> {
+        let Ok(array) = value.cast::<PyUntypedArray>() else { return Ok(None) };
+        // NumPy makes the array over the whole memory the base of every view of it.
+        let Ok(whole) = array.getattr(intern!(value.py(), "base"))?.cast_into::<PyUntypedArray>() else {
+            return Ok(None);
+        };
+        if !whole.getattr(intern!(value.py(), "base"))?.is_instance_of::<OutputMemory>() {
+            return Ok(None);
+        }
+        let start = |array: &Bound<'py, PyUntypedArray>| {
+            array.getattr(intern!(value.py(), "__array_interface__"))?.get_item("data")?.extract::<(usize, bool)>()
+        };
+        let is_alike = array.strides() == whole.strides() && array.dtype().is_equiv_to(&whole.dtype());
+        let is_inside = array.shape().iter().zip(whole.shape()).all(|(own, room)| own <= room);
+        let has_room = whole.getattr(intern!(value.py(), "base"))?.cast_into::<OutputMemory>()?.get().has_room;
+        if !(has_room && is_alike && is_inside && start(array)? == start(&whole)?) {
+            return Ok(None);
+        }
+        let whole = Self::new(name, whole.into_any(), None)?;
+        Ok(Some(Self { ty: TensorType::new(whole.ty.dtype, array.shape()).map_err(raise)?, ..whole }))
+    }
+
+    /// A dense copy.
+    pub fn without_room(&self, name: &str) -> PyResult<Self> {
+        let whole = self.reinterpreted(&TensorType::new(self.ty.dtype, &self.room[..]).map_err(raise)?)?;
+        Self::new(name, corner(&whole, &self.ty.shape)?.call_method0("copy")?, None)
     }
 
     /// Where its bytes are.
@@ -96,6 +127,8 @@ struct OutputMemory {
     _memory: Memory,
     address: usize,
     ty: TensorType,
+    /// Whether the output is only a corner of it.
+    has_room: bool,
 }
 
 #[pymethods]
@@ -112,10 +145,16 @@ impl OutputMemory {
     }
 }
 
-/// An array over `memory`, which holds a tensor of type `ty`.
-pub fn array_over(py: Python<'_>, mut memory: Memory, ty: TensorType) -> PyResult<Bound<'_, PyAny>> {
+/// An array over `memory`, which holds a tensor of type `ty`, or `has_room` around a smaller one.
+pub fn array_over(py: Python<'_>, mut memory: Memory, ty: TensorType, has_room: bool) -> PyResult<Bound<'_, PyAny>> {
     static AS_ARRAY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     assert_eq!(memory.len(), ty.bytes(), "an output's memory is as large as its type");
     let address = memory.as_mut_ptr().expose_provenance();
-    AS_ARRAY.import(py, "numpy", "asarray")?.call1((OutputMemory { _memory: memory, address, ty },))
+    AS_ARRAY.import(py, "numpy", "asarray")?.call1((OutputMemory { _memory: memory, address, ty, has_room },))
+}
+
+/// The view of the first corner of `array` that has `shape`.
+pub fn corner<'py>(array: &Bound<'py, PyAny>, shape: &[usize]) -> PyResult<Bound<'py, PyAny>> {
+    let py = array.py();
+    array.get_item(PyTuple::new(py, shape.iter().map(|&length| PySlice::new(py, 0, length as isize, 1)))?)
 }

@@ -36,6 +36,7 @@ impl Model {
 pub struct Request<'py> {
     pub model: Model,
     dims: BTreeMap<String, usize>,
+    ranges: BTreeMap<String, (usize, usize)>,
     donate: Vec<String>,
     input_folder: Option<PathBuf>,
     inputs: BTreeMap<String, Bound<'py, PyAny>>,
@@ -53,6 +54,7 @@ impl Request<'_> {
     pub fn load_options(&self) -> PyResult<LoadOptions> {
         let mut options = LoadOptions::default();
         options.dims.clone_from(&self.dims);
+        options.ranges.extend(self.ranges.iter().map(|(name, &(low, high))| (name.clone(), low..=high)));
         options.donations.clone_from(&self.donate);
         if let Some(folder) = &self.input_folder {
             options.inputs = import::read_inputs(folder).map_err(raise)?;

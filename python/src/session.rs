@@ -1,12 +1,11 @@
 //! A session that is called on NumPy arrays.
 
-use std::collections::{BTreeMap, HashMap};
-use std::ops::RangeInclusive;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use eggja::session::{Extent, Output, OutputData, Port};
-use eggja::{DType, SessionOptions};
+use eggja::{DType, SessionOptions, TensorType};
 use numpy::prelude::*;
 use numpy::{PyReadonlyArray1, PyReadwriteArray1};
 use pyo3::exceptions::PyTypeError;
@@ -14,7 +13,7 @@ use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyDict;
 
-use crate::arrays::{Dense, array_over};
+use crate::arrays::{Dense, array_over, corner};
 use crate::error::{invalid, raise};
 use crate::interrupt::interruptibly;
 use crate::request::{Model, Request};
@@ -32,14 +31,6 @@ pub struct Session {
 struct Expected {
     dtype: Option<DType>,
     donated: bool,
-    bounds: Vec<AxisBound>,
-}
-
-/// The range that `dims` gave to the dimension of one axis.
-struct AxisBound {
-    axis: usize,
-    dim: String,
-    range: RangeInclusive<usize>,
 }
 
 /// One entry of a feed.
@@ -73,12 +64,7 @@ enum Axis {
 #[pymethods]
 impl Session {
     #[new]
-    fn new(
-        py: Python<'_>,
-        request: Request<'_>,
-        ranges: BTreeMap<String, (usize, usize)>,
-        cc: Option<String>,
-    ) -> PyResult<Self> {
+    fn new(py: Python<'_>, request: Request<'_>, cc: Option<String>) -> PyResult<Self> {
         let (flags, mut options) = (request.flags()?, SessionOptions::default());
         if let Some(keyword) = flags.for_futhark {
             return Err(PyTypeError::new_err(format!(
@@ -99,8 +85,11 @@ impl Session {
                 Model::File(path) => eggja::Session::open(path, &options),
             }
         })?;
-        check_ranges_are_used(session.inputs(), &ranges)?;
-        let inputs = session.inputs().iter().map(|port| (port.name.clone(), Expected::new(port, &ranges))).collect();
+        let inputs = session
+            .inputs()
+            .iter()
+            .map(|port| (port.name.clone(), Expected { dtype: port.dtype, donated: port.donated }))
+            .collect();
         let output_numbers = session.outputs().iter().map(|port| port.name.clone()).zip(0..).collect();
         Ok(Self { session, inputs, output_numbers, cancel })
     }
@@ -113,6 +102,11 @@ impl Session {
         self.session.outputs().iter().map(Described::new).collect()
     }
 
+    /// What the session has to tell its user since this was last called.
+    fn take_notices(&self) -> Vec<String> {
+        self.session.take_notices()
+    }
+
     /// The outputs of these names, or with none all of them.
     fn run<'py>(&self, names: Option<Vec<PyBackedStr>>, feed: &Bound<'py, PyDict>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let py = feed.py();
@@ -120,18 +114,20 @@ impl Session {
         // Converting a value may run Python code, which must not find the dictionary being walked.
         let entries = Vec::from_iter(feed);
         let mut fed = entries.into_iter().map(|(name, value)| self.take(name, value)).collect::<PyResult<Vec<_>>>()?;
-        keep_shared_memory(&mut fed);
+        keep_shared_memory(&mut fed)?;
 
         let mut arrays = Vec::with_capacity(self.session.outputs().len());
-        for Output { ty, data, .. } in self.call(py, &fed)? {
-            arrays.push(match data {
-                OutputData::Owned(memory) => array_over(py, memory, ty)?,
+        for Output { ty, room, data, .. } in self.call(py, &fed)? {
+            let whole = TensorType::new(ty.dtype, room).map_err(raise)?;
+            let array = match data {
+                OutputData::Owned(memory) => array_over(py, memory, whole.clone(), whole != ty)?,
                 OutputData::Input(name) => {
                     let donor = fed.iter().find(|fed| *fed.name == *name).expect("only a given input is donated");
-                    donor.dense.reinterpreted(&ty)?
+                    donor.dense.reinterpreted(&whole)?
                 }
                 _ => unreachable!("no output is given memory"),
-            });
+            };
+            arrays.push(if whole == ty { array } else { corner(&array, &ty.shape)? });
         }
         Ok(if wanted.is_empty() { arrays } else { wanted.into_iter().map(|number| arrays[number].clone()).collect() })
     }
@@ -148,15 +144,8 @@ impl Session {
     fn take<'py>(&self, name: Bound<'py, PyAny>, value: Bound<'py, PyAny>) -> PyResult<Fed<'py>> {
         let (name, unknown) = (name.extract::<PyBackedStr>()?, Expected::default());
         let expected = self.inputs.get(&*name).unwrap_or(&unknown);
-        let dense = Dense::new(&name, value, expected.dtype)?;
-        for AxisBound { axis, dim, range } in &expected.bounds {
-            if let Some(extent) = dense.ty.shape.get(*axis).filter(|extent| !range.contains(extent)) {
-                let (low, high) = (range.start(), range.end());
-                return Err(invalid(format!(
-                    "input `{name}` makes `{dim}` {extent}, but `dims` allows {low} to {high}"
-                )));
-            }
-        }
+        let roomy = if expected.donated { Dense::with_room(&name, &value)? } else { None };
+        let dense = roomy.map_or_else(|| Dense::new(&name, value, expected.dtype), Ok)?;
         Ok(Fed { name, dense, donated: expected.donated })
     }
 
@@ -164,10 +153,16 @@ impl Session {
     fn call(&self, py: Python<'_>, fed: &[Fed<'_>]) -> PyResult<Vec<Output>> {
         let mut borrows = fed.iter().map(Fed::borrow).collect::<PyResult<Vec<_>>>()?;
         let mut call = self.session.call();
+        call.keep_room();
         for (Fed { name, dense, .. }, borrow) in fed.iter().zip(&mut borrows) {
             let given = match borrow {
+                Borrow::Shared(_) if dense.room != dense.ty.shape => {
+                    return Err(invalid(format!("input `{}` is being read by a call on another thread", &**name)));
+                }
                 Borrow::Shared(bytes) => call.input(name, dense.ty.clone(), bytes.as_slice()?),
-                Borrow::Donated(bytes) => call.donate(name, dense.ty.clone(), bytes.as_slice_mut()?),
+                Borrow::Donated(bytes) => {
+                    call.donate_with_room(name, dense.ty.clone(), &dense.room, bytes.as_slice_mut()?)
+                }
             };
             given.map_err(raise)?;
         }
@@ -193,42 +188,19 @@ impl<'py> Fed<'py> {
 }
 
 /// Withdraws the donation of each array that shares memory with another of the feed. The session then works on a copy.
-fn keep_shared_memory(fed: &mut [Fed<'_>]) {
+fn keep_shared_memory(fed: &mut [Fed<'_>]) -> PyResult<()> {
     if !fed.iter().any(|fed| fed.donated) {
-        return;
+        return Ok(());
     }
     let addresses = Vec::from_iter(fed.iter().map(|fed| fed.dense.addresses()));
     for (fed, own) in fed.iter_mut().zip(&addresses).filter(|(fed, _)| fed.donated) {
         // It overlaps itself.
         fed.donated = addresses.iter().filter(|other| other.start < own.end && own.start < other.end).count() <= 1;
+        if !fed.donated && fed.dense.room != fed.dense.ty.shape {
+            fed.dense = fed.dense.without_room(&fed.name)?;
+        }
     }
-}
-
-/// Each symbolic dimension of `port`, with its axis.
-fn named_axes(port: &Port) -> impl Iterator<Item = (usize, &str)> {
-    let axes = port.shape.iter().flatten().enumerate();
-    axes.filter_map(|(axis, extent)| if let Extent::Named(name) = extent { Some((axis, name.as_str())) } else { None })
-}
-
-/// Refuses a range for a dimension that no input has, as it is likely misspelled.
-fn check_ranges_are_used(inputs: &[Port], ranges: &BTreeMap<String, (usize, usize)>) -> PyResult<()> {
-    let mut names = Vec::from_iter(inputs.iter().flat_map(named_axes).map(|(_, name)| name));
-    names.sort_unstable();
-    names.dedup();
-    // Exporters write a sum as a name, such as `past + tokens`.
-    let is_used = |dim: &str| names.iter().any(|name| *name == dim || name.split('+').any(|term| term.trim() == dim));
-    let Some(stray) = ranges.keys().find(|dim| !is_used(dim)) else { return Ok(()) };
-    let known = if names.is_empty() { "none".into() } else { format!("`{}`", names.join("`, `")) };
-    Err(invalid(format!("`{stray}` in `dims` names no symbolic dimension of the inputs, which have {known}")))
-}
-
-impl Expected {
-    fn new(port: &Port, ranges: &BTreeMap<String, (usize, usize)>) -> Self {
-        let bound = |(axis, dim): (usize, &str)| {
-            ranges.get(dim).map(|&(low, high)| AxisBound { axis, dim: dim.into(), range: low..=high })
-        };
-        Self { dtype: port.dtype, donated: port.donated, bounds: named_axes(port).filter_map(bound).collect() }
-    }
+    Ok(())
 }
 
 impl Described {

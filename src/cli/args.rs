@@ -1,5 +1,6 @@
 //! The flags that subcommands share: how a program is read, which rules apply, and how it is optimized.
 
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -43,9 +44,9 @@ pub fn load(path: &Path, options: &LoadOptions) -> Result<Program> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Reading the program")]
 pub struct LoadArgs {
-    /// Bind a symbolic dimension
-    #[arg(long, value_name = "NAME=N", value_parser = parse_dim)]
-    pub dim: Vec<(String, usize)>,
+    /// Bind a symbolic dimension, or give it a range such as tokens=1..512, all of which one build then serves
+    #[arg(long, value_name = "NAME=N|NAME=LOW..HIGH", value_parser = parse_dim)]
+    pub dim: Vec<(String, RangeInclusive<usize>)>,
     /// A folder of NAME.npy or input_N.pb; it binds dimensions, and inputs that decide a shape
     #[arg(long, value_name = "DIR")]
     pub inputs: Option<PathBuf>,
@@ -57,9 +58,18 @@ pub struct LoadArgs {
 impl LoadArgs {
     pub fn options(&self) -> Result<LoadOptions> {
         let mut options = LoadOptions::default();
-        for (name, extent) in &self.dim {
-            if let Some(other) = options.dims.insert(name.clone(), *extent).filter(|other| other != extent) {
-                return Err(Error::new(ErrorKind::Invalid, format!("`--dim {name}` is both {other} and {extent}")));
+        for (name, range) in &self.dim {
+            if let Some((_, other)) = self.dim.iter().find(|(own, other)| own == name && other != range) {
+                let [one, other] = [range, other].map(|range| match (range.start(), range.end()) {
+                    (low, high) if low == high => low.to_string(),
+                    (low, high) => format!("{low}..{high}"),
+                });
+                return Err(Error::new(ErrorKind::Invalid, format!("`--dim {name}` is both {one} and {other}")));
+            }
+            if range.start() == range.end() {
+                options.dims.insert(name.clone(), *range.start());
+            } else {
+                options.ranges.insert(name.clone(), range.clone());
             }
         }
         options.inputs = self.inputs.as_ref().map(import::read_inputs).transpose()?.unwrap_or_default();
@@ -68,9 +78,12 @@ impl LoadArgs {
     }
 }
 
-fn parse_dim(text: &str) -> Result<(String, usize), &'static str> {
-    let dim = text.rsplit_once('=').and_then(|(name, extent)| Some((name.trim().into(), extent.trim().parse().ok()?)));
-    dim.ok_or("expected a name and a whole number, such as batch=8")
+fn parse_dim(text: &str) -> Result<(String, RangeInclusive<usize>), &'static str> {
+    let dim = text.rsplit_once('=').and_then(|(name, range)| {
+        let (low, high) = range.split_once("..").unwrap_or((range, range));
+        Some((name.trim().into(), low.trim().parse().ok()?..=high.trim().parse().ok()?))
+    });
+    dim.ok_or("expected a name and a whole number or a range, such as batch=8 or batch=1..8")
 }
 
 /// A parser for one of `choices`, which help and completions list.

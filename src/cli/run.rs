@@ -202,7 +202,7 @@ impl Args {
         let refuse = |why: &str| blame(Error::new(ErrorKind::Invalid, format!("this is optimized already, so {why}")));
         let saved = console::during("reading the plan", || PlanEngine::open(path))?;
         let settled = OptimizerArgs { threads: None, ..self.optimizer.clone() }.is_default();
-        if !(settled && load.dims.is_empty() && load.donations.is_empty()) {
+        if !(settled && load.dims.is_empty() && load.ranges.is_empty() && load.donations.is_empty()) {
             return Err(refuse("the flags that shape a plan cannot apply; run its source program instead"));
         } else if self.verify || self.engine == Some(EngineName::Reference) {
             return Err(refuse("the reference engine cannot run it; run its source program instead"));

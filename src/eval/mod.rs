@@ -20,6 +20,9 @@ use crate::{Error, Result};
 impl Program {
     /// Runs the program, unoptimized, on the reference engine. `inputs` are in the program's order.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+        if self.is_ranged() {
+            return self.at(&self.boundary()?.check(&self.inputs, inputs)?)?.run(inputs);
+        }
         Input::check_all(&self.inputs, inputs)?;
         let results: Vec<Value> = self.outputs.iter().map(|&(_, value)| value).collect();
         let mut machine = Machine {
@@ -76,7 +79,7 @@ impl Machine<'_> {
                 NodeKind::Op(Op::Weight(number, _)) => program.weights[*number].clone(),
                 NodeKind::Op(op) => apply(op, &self.get(&node.args)?)?,
                 NodeKind::Result(number) => self.produced[&node.args[0]][*number].clone(),
-                NodeKind::Param => continue,
+                NodeKind::Param | NodeKind::Sized(_) => continue,
                 NodeKind::Control(number) => {
                     let results = self.control(&program.controls[*number])?;
                     self.produced.insert(value, results);

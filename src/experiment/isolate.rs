@@ -60,7 +60,7 @@ impl Isolated {
         let all = || operands.iter().chain(&results).cloned();
         let (reads, writes) = (0..operands.len(), operands.len()..operands.len() + results.len());
         // The planner takes only names from the program, and slots from the function.
-        let input = |(number, ty)| Input { name: format!("a{number}"), ty, donated: false, default: None, fixed: None };
+        let input = |(number, ty)| Input::new(format!("a{number}"), ty);
         let program = Program {
             inputs: operands.iter().cloned().enumerate().map(input).collect(),
             outputs: writes.clone().map(|number| (format!("r{number}"), Value(0))).collect(),

@@ -1,4 +1,5 @@
-//! `entry main`: the plan's blocks as `let`, `if` and `loop`. Every buffer is an array of one axis.
+//! `entry main`: the plan's blocks as `let`, `if` and `loop`. Every buffer is an array of one axis. With ranged
+//! dimensions this function is called `padded`, and `ranged` writes the entry point.
 
 use rustc_hash::FxHashSet;
 
@@ -39,7 +40,7 @@ pub(super) fn main(plan: &Plan, functions: &Functions, config: &FutharkExtConfig
     writer.out.text
 }
 
-fn type_of(ty: &TensorType) -> String {
+pub(super) fn type_of(ty: &TensorType) -> String {
     format!("{}{}", ty.shape.iter().map(|extent| format!("[{extent}]")).collect::<String>(), ty.dtype)
 }
 
@@ -80,7 +81,7 @@ impl Writer<'_> {
         if keeps_heap {
             self.out.line(KEEP_HEAP);
         }
-        self.out.open("entry main");
+        self.out.open(if plan.boundary.is_some() { "def padded" } else { "entry main" });
         for &buffer in &parameters {
             let unique = plan.inputs.get(buffer.0).is_some_and(|input| input.donated && input.ty.rank() > 0);
             self.out.line(format!(
@@ -215,6 +216,9 @@ impl Writer<'_> {
         let mut arguments: Vec<String> = buffers.map(|&buffer| self.value(buffer)).collect();
         let offsets = call.offsets.iter().zip(&function.offsets).filter(|(_, fixed)| fixed.is_none());
         arguments.extend(offsets.map(|(offset, _)| offset.to_string()));
+        for size in &function.sizes {
+            arguments.push(format!("({}[{size}])", self.value(BufferId(self.plan.inputs.len() - 1))));
+        }
         let arguments = if arguments.is_empty() { "()".into() } else { arguments.join(" ") };
         self.out.line(format!("let {} = {} {arguments}", self.names(call.results.iter().copied()), function.name));
     }

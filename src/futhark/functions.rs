@@ -44,6 +44,8 @@ pub(super) struct Function {
     pub inline: bool,
     /// Where each operand, and then each result, starts in its argument; none where that is a parameter.
     pub offsets: Vec<Option<usize>>,
+    /// The run-time sizes that it takes last.
+    pub sizes: Vec<u32>,
 }
 
 pub(super) struct Call {
@@ -76,6 +78,9 @@ impl Functions {
                 .map(|(launch, lowered)| functions.call(plan, launch, lowered, number < loop_end, config));
             let calls = calls.collect();
             functions.calls.push(calls);
+        }
+        for (signature, function) in &mut functions.all {
+            function.sizes.extend(lowered.loops[signature.loops].sizes());
         }
         functions
     }
@@ -118,6 +123,7 @@ impl Functions {
         let known = entry.or_insert_with(|| Function {
             name: code::name(format!("k{function}"), &kinds(kernel), config.mangle_names),
             inline,
+            sizes: Vec::new(),
             offsets: offsets.iter().copied().map(Some).collect(),
         });
         known.offsets.iter_mut().zip(&offsets).for_each(|(known, own)| *known = known.filter(|known| known == own));

@@ -12,6 +12,7 @@ mod fold;
 mod functions;
 mod gpu;
 mod math;
+mod ranged;
 mod scalar;
 mod statements;
 mod tile;
@@ -99,7 +100,12 @@ pub(crate) fn emit(plan: &Plan, config: &FutharkExtConfig) -> String {
     for total in std::mem::take(&mut library.totals) {
         fold::define_total(&mut head, &mut library, total);
     }
-    head.text + &library.passes.concat() + &kernels.text + &entry::main(plan, &functions, config)
+    let outer = plan.boundary.as_ref().map(|boundary| ranged::main(plan, boundary, config.mangle_names));
+    head.text
+        + &library.passes.concat()
+        + &kernels.text
+        + &entry::main(plan, &functions, config)
+        + &outer.unwrap_or_default()
 }
 
 impl Writer<'_> {
@@ -116,6 +122,7 @@ impl Writer<'_> {
             parameters.push((Place::Result(number).to_string(), format!("*{ty}")));
         }
         parameters.extend(self.offset_parameters().into_iter().map(|name| (name, "i64".into())));
+        parameters.extend(self.function.sizes.iter().map(|size| (format!("size{size}"), "i64".into())));
         let declared: String = parameters.iter().map(|(name, ty)| format!(" ({name}: {ty})")).collect();
         let (start, returned) = (self.out.text.len(), tuple(results.iter().map(|ty| format!("*{ty}"))));
         self.out.line(if self.function.inline { "#[inline]" } else { "#[noinline]" });

@@ -22,6 +22,8 @@ pub(super) enum Unknown {
     Input(usize),
     /// It changes from trip to trip of a loop.
     Varies,
+    /// It depends on a ranged dimension.
+    Ranged,
     Failed(Error),
 }
 
@@ -126,7 +128,11 @@ impl Constants {
     fn operands(&self, program: &Program, value: Value) -> Result<Vec<Value>, Unknown> {
         let node = program.node(value);
         let NodeKind::Result(number) = node.kind else {
-            return if matches!(node.kind, NodeKind::Op(_)) { Ok(node.args.clone()) } else { Err(Unknown::Varies) };
+            return match node.kind {
+                NodeKind::Op(_) => Ok(node.args.clone()),
+                NodeKind::Sized(_) => Err(Unknown::Ranged),
+                _ => Err(Unknown::Varies),
+            };
         };
         if let NodeKind::Control(control) = program.node(node.args[0]).kind
             && let Control::If { condition, branches } = &program.controls[control]

@@ -40,9 +40,12 @@ impl Needs {
 
 /// A value for each input of `program`, in order; the same for the same `seed`.
 ///
-/// Inputs with a fixed or default value keep it. Indices are in bounds, loops make a few trips,
-/// masks are 0 or 1, and floats lie in −1 to 1, or are positive where they feed a root or a logarithm.
+/// Inputs with a fixed or default value keep it, and ranged dimensions are at their greatest. Indices are in bounds,
+/// loops make a few trips, masks are 0 or 1, and floats lie in −1 to 1, or are positive where they feed a root or a logarithm.
 pub fn draw_inputs(program: &Program, seed: u64) -> Result<Vec<Tensor>> {
+    if program.is_ranged() {
+        return draw_inputs(&program.at(&program.whole_bounds())?, seed);
+    }
     let needs = needs(program);
     let mut wanted = vec![Needs::default(); program.inputs.len()];
     for (node, needs) in program.nodes.iter().zip(&needs) {
@@ -110,6 +113,7 @@ fn needs(program: &Program) -> Vec<Needs> {
                 },
                 _ => vec![],
             },
+            NodeKind::Sized(_) => vec![],
             NodeKind::Control(control) => {
                 loops.push(&program.controls[*control]);
                 vec![]

@@ -114,7 +114,7 @@ impl Inputs {
             given,
             input.fixed.as_ref().or(input.default.as_ref()),
         ) {
-            (Some(given), _) if *given.tensor.ty() != input.ty => Err(given.misfit(&input.name, &input.ty)),
+            (Some(given), _) if !input.admits(given.tensor.ty()) => Err(given.misfit(&input.name, &input.ty)),
             (Some(Given { tensor, .. }), _) | (None, Some(tensor)) => Ok(tensor.clone()),
             (None, None) => bail!(Invalid, "no value for input `{}`", input.name),
         };

@@ -11,6 +11,7 @@ pub(crate) mod sexp;
 pub mod text;
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 pub use draw::draw_inputs;
@@ -18,7 +19,8 @@ pub use inputs::{Inputs, read_inputs};
 pub use npy::{read_npy, write_npy};
 
 use crate::Result;
-use crate::ir::Program;
+use crate::error::ensure;
+use crate::ir::{Dim, Program};
 
 /// What a program needs to be told when it is read.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -26,10 +28,28 @@ use crate::ir::Program;
 pub struct LoadOptions {
     /// The extent of each symbolic dimension. In ONNX, one without a name is called `INPUT.AXIS`.
     pub dims: BTreeMap<String, usize>,
+    /// The dimensions that are known only when the program runs, each with all the values that it may take.
+    pub ranges: BTreeMap<String, RangeInclusive<usize>>,
     /// Tensors that bind symbolic dimensions, and the values of just those inputs that decide a shape.
     pub inputs: Inputs,
     /// The inputs that the program may overwrite, by name or by a pattern, as for [`Program::donate`].
     pub donations: Vec<String>,
+}
+
+impl LoadOptions {
+    /// The same with each range of one value among the `dims`.
+    fn settled(&self) -> Result<Self> {
+        let mut settled = self.clone();
+        for (name, range) in &self.ranges {
+            let Dim { low, high, .. } = Dim::new(name, range.clone())?;
+            ensure!(!self.dims.contains_key(name), "the dimension `{name}` is given both a value and a range");
+            if low == high {
+                settled.ranges.remove(name);
+                settled.dims.insert(name.clone(), low);
+            }
+        }
+        Ok(settled)
+    }
 }
 
 /// Reads a program: text if the file's name ends in `.eggja` or it starts as text does, and otherwise an ONNX model.

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{LoadOptions, files, onnx, sexp, text};
-use crate::ir::{DType, Input, Program, TensorType};
+use crate::ir::{DType, Dim, Input, Program, TensorType};
 use crate::{Error, Result};
 
 /// The length of an axis, as a model declares it.
@@ -90,6 +90,8 @@ pub(crate) struct Outline {
     pub outputs: Vec<Port>,
     /// Whether the options give every input a type.
     pub is_bound: bool,
+    /// The ranges that the model itself gives its dimensions.
+    pub ranges: Vec<Dim>,
     /// The files that it takes data from, relative to its own folder.
     pub files: Vec<String>,
 }
@@ -101,6 +103,7 @@ pub(crate) fn outline(bytes: Bytes, path: Option<&Path>, options: &LoadOptions) 
     if let Some(cause) = files::placeholder(&bytes) {
         return Err(placed(Error::invalid(cause)));
     }
+    let options = &options.settled()?;
     let mut outline = match path {
         Some(path) if text::is_text(path, &bytes) => {
             text::outline(&sexp::decode(&bytes).map_err(placed)?, path, options)?
@@ -122,11 +125,8 @@ pub(crate) fn outline(bytes: Bytes, path: Option<&Path>, options: &LoadOptions) 
 
     // Donations go by name alone, so a program of nothing but these names settles them.
     let named = |port: &Port| Input {
-        name: port.name.clone(),
-        ty: TensorType { dtype: DType::F32, shape: Vec::new() },
         donated: port.donated,
-        default: None,
-        fixed: None,
+        ..Input::new(&port.name, TensorType { dtype: DType::F32, shape: Vec::new() })
     };
     let names = Program { inputs: outline.inputs.iter().map(named).collect(), ..Program::default() };
     for (port, input) in outline.inputs.iter_mut().zip(super::donate(names, options).map_err(placed)?.inputs()) {

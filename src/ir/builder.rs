@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::limits::MAX_OPERATIONS;
+use super::sizes::{Guesses, Size};
 use super::{
     BinaryOp, Contraction, DType, Input, Node, NodeKind, Op, Program, ReduceOp, Scalar, Tensor, TensorType, UnaryOp,
     Value,
@@ -42,6 +43,11 @@ pub struct Builder {
     pub(super) joins: FxHashMap<(usize, Value), (Vec<Value>, Value)>,
     small_weights: FxHashMap<Tensor, Value>,
     input_names: rustc_hash::FxHashSet<String>,
+    /// How far above its least value each ranged dimension is in the types, until the program is finished.
+    pub(super) examples: Vec<i64>,
+    pub(super) guesses: Guesses,
+    /// The first two sizes that had to be equal, and were not.
+    pub(crate) mismatch: Option<(Size, Size)>,
 }
 
 impl Builder {
@@ -51,9 +57,10 @@ impl Builder {
     }
 
     /// The finished program.
-    pub fn finish(self) -> Result<Program> {
+    pub fn finish(mut self) -> Result<Program> {
         ensure!(self.open.is_empty(), "the body of an `if` or `loop` was left unfinished");
         ensure!(!self.program.outputs.is_empty(), "the program has no outputs");
+        self.settle_sizes()?;
         Ok(self.program)
     }
 
@@ -85,7 +92,7 @@ impl Builder {
         let ty = TensorType::new(dtype, shape)?;
         ensure!(self.input_names.insert(name.into()), "there are two inputs called `{name}`");
         let op = Op::Input(self.program.inputs.len(), ty.clone());
-        self.program.inputs.push(Input { name: name.into(), ty, donated: false, default: None, fixed: None });
+        self.program.inputs.push(Input::new(name, ty));
         let value = self.apply(op, &[])?;
         self.name(value, name);
         Ok(value)
@@ -125,17 +132,26 @@ impl Builder {
 
     /// `value` throughout `shape`.
     pub fn full(&mut self, value: Scalar, shape: &[usize]) -> Result<Value> {
+        if !self.guesses.is_off() {
+            let (one, shape) = (self.apply(Op::Literal(value, Vec::new()), &[])?, self.lifted(shape));
+            if shape.iter().any(Size::is_ranged) {
+                return self.sized_broadcast(one, &shape);
+            }
+        }
         self.apply(Op::Literal(value, shape.to_vec()), &[])
     }
 
     /// A number of rank 0.
     pub fn scalar(&mut self, dtype: DType, value: f64) -> Result<Value> {
-        self.full(Scalar::from_f64(dtype, value), &[])
+        match self.guessed(value) {
+            Some(size) => self.size_value(&size).and_then(|number| self.cast(number, dtype)),
+            None => self.full(Scalar::from_f64(dtype, value), &[]),
+        }
     }
 
     /// `0..n` as `i64`.
     pub fn iota(&mut self, n: usize) -> Result<Value> {
-        self.apply(Op::Iota(n), &[])
+        self.sized_iota(&self.lifted(&[n])[0])
     }
 
     /// `x`, stored: this use of it is never inlined.
@@ -236,7 +252,9 @@ impl Builder {
     /// Adds a primitive as it is, without broadcasting.
     pub(crate) fn apply(&mut self, op: Op, args: &[Value]) -> Result<Value> {
         let ty = self.infer(&op, args)?;
-        if !op.is_leaf()
+        let is_ranged = args.iter().any(|&arg| self.is_ranged(arg));
+        let sizes = if is_ranged { self.infer_sizes(&op, args)? } else { Vec::new() };
+        if !(op.is_leaf() || is_ranged)
             && let Some(value) = self.without_empty(&op, args, &ty)?
         {
             return Ok(value);
@@ -247,6 +265,7 @@ impl Builder {
         }
         let value = self.push(NodeKind::Op(key.0.clone()), args, ty, self.home(&key.0, args))?;
         self.known.insert(key, value);
+        self.set_sizes(value, sizes);
         Ok(value)
     }
 

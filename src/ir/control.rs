@@ -28,7 +28,9 @@ impl Builder {
         let condition = self.single(condition, DType::Bool, "the condition of an `if`")?;
         let branches = [self.body(false, yes)?, self.body(false, no)?];
         let types = self.same_types(&branches[0].1, &branches[1].1, "the branches of an `if`")?;
-        self.control(Control::If { condition, branches }, types)
+        let like = branches[0].1.clone();
+        let results = self.control(Control::If { condition, branches }, types)?;
+        Ok(self.sized_like(results, &like))
     }
 
     /// Runs `body`, which gives the next carried values, starting from `initial`; the results are
@@ -54,12 +56,23 @@ impl Builder {
         let (scope, next) = self.body(true, |b| {
             let mut param = |ty: TensorType| b.push(NodeKind::Param, &[], ty, b.scope());
             seen.counter = param(TensorType::new(DType::I64, [])?)?;
-            seen.carried = types.into_iter().map(param).collect::<Result<_>>()?;
+            let carried = types.into_iter().map(param).collect::<Result<_>>()?;
+            seen.carried = b.sized_like(carried, initial);
             body(b, &seen)
         })?;
         let types = self.same_types(initial, &next, "the initial and next values of a `loop`")?;
         let Trip { counter, carried: params } = seen;
-        self.control(Control::Loop { scope, count, condition, counter, initial: initial.to_vec(), params, next }, types)
+        let control = Control::Loop { scope, count, condition, counter, initial: initial.to_vec(), params, next };
+        let results = self.control(control, types)?;
+        Ok(self.sized_like(results, initial))
+    }
+
+    /// Gives each of `values` the ranged axes of its one of `like`.
+    fn sized_like(&mut self, values: Vec<Value>, like: &[Value]) -> Vec<Value> {
+        for (&value, &like) in values.iter().zip(like) {
+            self.set_sizes(value, self.program.sizes(like));
+        }
+        values
     }
 
     pub(crate) fn single(&mut self, value: Value, dtype: DType, what: &str) -> Result<Value> {
@@ -71,8 +84,10 @@ impl Builder {
     pub(super) fn same_types(&self, a: &[Value], b: &[Value], what: &str) -> Result<Vec<TensorType>> {
         ensure!(a.len() == b.len(), "{what} differ in number: {} and {}", a.len(), b.len());
         let check = |(&a, &b): (&Value, &Value)| {
+            let [own, other] = [a, b].map(|value| self.program.sizes(value));
             let (a, b) = (&self.program.node(a).ty, &self.program.node(b).ty);
             ensure!(a == b, "{what} differ in type: {a} and {b}");
+            ensure!(own == other, "{what} may differ in shape: {} and {}", self.show(&own), self.show(&other));
             Ok(a.clone())
         };
         a.iter().zip(b).map(check).collect()

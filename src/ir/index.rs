@@ -19,6 +19,8 @@ pub(crate) enum Var {
     Loop(u32),
     /// The result of this instruction of the stage: an index read from data and checked.
     Data(u32),
+    /// How far the ranged dimension with this number is above its least value.
+    Size(u32),
     /// The row-major number of the work item. It and those below are counters of lowered loops, never of a kernel.
     Number,
     /// A position among the columns of a register tile.
@@ -294,6 +296,19 @@ impl Index {
         }
     }
 
+    /// The lesser of the two.
+    pub fn least_with(&self, other: &Self) -> Self {
+        self.scaled(-1).greatest_with(&other.scaled(-1)).scaled(-1)
+    }
+
+    /// The greater of the two.
+    pub fn greatest_with(&self, other: &Self) -> Self {
+        // Either order of the operands gives one expression.
+        let (base, rival) = if self <= other { (self, other) } else { (other, self) };
+        let gap = rival.clone().plus(base, -1);
+        base.clone().plus(&gap.clamped(0, gap.bounds().1.max(0)), 1)
+    }
+
     /// Replaces each variable for which `with` has an index, and simplifies again.
     pub fn substitute(&self, with: &impl Fn(Var) -> Option<Self>) -> Self {
         let mut sum = Self::from(self.constant);
@@ -350,6 +365,7 @@ impl fmt::Display for Var {
             Self::Item(number) => write!(f, "w{number}"),
             Self::Loop(number) => write!(f, "i{number}"),
             Self::Data(number) => write!(f, "v{number}"),
+            Self::Size(number) => write!(f, "size{number}"),
             Self::Number => f.write_str("w"),
             Self::Column => f.write_str("column"),
             Self::Row => f.write_str("row"),

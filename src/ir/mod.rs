@@ -1,7 +1,7 @@
 //! The tensor IR: element types, the primitives, programs and their builder.
 //!
-//! Shapes are static. Every node is type-checked when it is built, so later stages assume
-//! well-typed input.
+//! Every node is type-checked when it is built, so later stages assume well-typed input. Their shapes
+//! are static: [`sizes`] says how a program with ranged axes gets there.
 
 mod builder;
 mod control;
@@ -14,6 +14,7 @@ mod op;
 mod program;
 pub(crate) mod regions;
 mod rounding;
+pub(crate) mod sizes;
 mod storage;
 mod sugar;
 mod tensor;
@@ -28,6 +29,7 @@ pub(crate) use op::{Contraction, Op, Padding};
 pub(crate) use program::{Control, Node, NodeKind};
 pub use program::{Input, Program, Value};
 pub use rounding::WeightType;
+pub use sizes::{Dim, Size};
 pub(crate) use storage::Layout;
 pub use storage::{AddrSpace, AliasForm, BufferizeOpts, DeviceSpec};
 pub use sugar::Window;

@@ -1,6 +1,7 @@
 //! Building the operations that move elements: views, pads, concatenations, gathers and updates.
 
-use super::{Builder, DType, IndexMap, NodeKind, Op, Padding, ReduceOp, Scalar, Strided, Value};
+use super::sizes::Walk;
+use super::{Builder, DType, IndexMap, NodeKind, Op, Padding, ReduceOp, Scalar, Size, Strided, Value};
 use crate::error::ensure;
 use crate::{Error, Result};
 
@@ -11,6 +12,9 @@ impl Builder {
     /// `x` seen through `map`, merged with any view that `x` itself is.
     pub(crate) fn view(&mut self, x: Value, map: IndexMap) -> Result<Value> {
         map.check(&self.ty(x)?.shape)?;
+        if self.is_ranged(x) || (!self.guesses.is_off() && self.lifted(map.shape()).iter().any(Size::is_ranged)) {
+            return self.lifted_view(x, &map);
+        }
         let node = self.program.node(x);
         let (source, map) = match &node.kind {
             NodeKind::Op(Op::Literal(value, _)) => return self.full(*value, map.shape()),
@@ -31,36 +35,37 @@ impl Builder {
 
     /// The same elements in the same order, under another shape.
     pub fn reshape(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
-        self.view(x, IndexMap::reshape(&self.ty(x)?.shape, shape)?)
+        self.sized_reshape(x, &self.lifted(shape))
     }
 
     /// Axis `i` of the result is axis `order[i]` of `x`.
     pub fn transpose(&mut self, x: Value, order: &[usize]) -> Result<Value> {
-        self.view(x, IndexMap::permute(&self.ty(x)?.shape, order)?)
+        let map = IndexMap::permute(&self.ty(x)?.shape, order)?;
+        if !self.is_ranged(x) {
+            return self.view(x, map);
+        }
+        let (own, rank) = (self.sizes(x)?, order.len());
+        let walks = (0..rank).map(|axis| Walk::along(order.iter().position(|&other| other == axis), rank));
+        self.walk(x, walks.collect(), &Vec::from_iter(order.iter().map(|&axis| own[axis].clone())))
     }
 
     /// `x` repeated to fill `shape`, with its axes lined up with the last ones.
     pub fn broadcast(&mut self, x: Value, shape: &[usize]) -> Result<Value> {
-        self.view(x, IndexMap::broadcast(&self.ty(x)?.shape, shape)?)
+        self.sized_broadcast(x, &self.lifted(shape))
     }
 
     /// Along `axis`, `count` elements from `start` on, `step` apart.
     pub fn slice(&mut self, x: Value, axis: usize, start: usize, count: usize, step: i64) -> Result<Value> {
-        self.view(x, IndexMap::slice(&self.ty(x)?.shape, axis, start, count, step)?)
+        let sizes = self.lifted(&[start, count]);
+        self.sized_slice(x, axis, &sizes[0], &sizes[1], step)
     }
 
     /// The values broadcast to their common shape.
     pub(crate) fn broadcast_together(&mut self, values: &[Value]) -> Result<Vec<Value>> {
-        let shapes = values.iter().map(|&value| self.shape(value)).collect::<Result<Vec<_>>>()?;
-        let mut common = vec![1; shapes.iter().map(Vec::len).max().unwrap_or(0)];
-        for shape in &shapes {
-            for (wide, &extent) in common.iter_mut().rev().zip(shape.iter().rev()) {
-                ensure!(*wide == 1 || extent == 1 || *wide == extent, "the shapes {shapes:?} do not broadcast");
-                *wide = if extent == 1 { *wide } else { extent };
-            }
-        }
-        let widen = |(&value, shape): (&Value, &Vec<usize>)| {
-            if *shape == common { Ok(value) } else { self.broadcast(value, &common) }
+        let shapes = values.iter().map(|&value| self.sizes(value)).collect::<Result<Vec<_>>>()?;
+        let common = self.common_sizes(&shapes)?;
+        let widen = |(&value, shape): (&Value, &Vec<Size>)| {
+            if *shape == common { Ok(value) } else { self.sized_broadcast(value, &common) }
         };
         values.iter().zip(&shapes).map(widen).collect()
     }
@@ -126,9 +131,9 @@ impl Builder {
         let indices = self.indices(indices)?;
         let (wanted, given) = (Op::Gather(axis).infer(&[self.ty(base)?, self.ty(indices)?])?, self.ty(values)?);
         ensure!(wanted == *given, "`update` needs values of {wanted}, not {given}");
-        let mut shape = self.shape(base)?;
-        shape[axis] = self.ty(indices)?.elements();
-        let args = [base, self.reshape(indices, &[shape[axis]])?, self.reshape(values, &shape)?];
+        let mut shape = self.sizes(base)?;
+        shape[axis] = Size::of_all(&self.sizes(indices)?).ok_or_else(super::sizes::too_intricate)?;
+        let args = [base, self.sized_reshape(indices, &shape[axis..=axis])?, self.sized_reshape(values, &shape)?];
         self.apply(Op::Update { axis, combine }, &args)
     }
 

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use wildmatch::WildMatch;
 
+use super::sizes::{Ranges, SizedOp};
 use super::{Op, Tensor, TensorType};
 use crate::Result;
 use crate::error::{bail, ensure};
@@ -27,7 +28,7 @@ impl Value {
 pub struct Input {
     /// The name that binds it.
     pub name: String,
-    /// Its type.
+    /// Its type. A ranged axis has the greatest length that there is room for.
     pub ty: TensorType,
     /// Whether the program may overwrite it.
     pub donated: bool,
@@ -35,11 +36,15 @@ pub struct Input {
     pub default: Option<Tensor>,
     /// The only value it may have, because that value decided a shape.
     pub fixed: Option<Tensor>,
+    /// Whether each axis is ranged; empty if none is.
+    pub(crate) ranged: Vec<bool>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum NodeKind {
     Op(Op),
+    /// Only in a ranged program.
+    Sized(SizedOp),
     /// A loop's counter or carried value, as its body sees it.
     Param,
     /// Runs the control flow with this number. The node has no value of its own.
@@ -95,6 +100,7 @@ pub struct Program {
     pub(crate) outputs: Vec<(String, Value)>,
     /// What the source called a value, for reports and readable code.
     pub(crate) names: BTreeMap<Value, String>,
+    pub(crate) ranges: Ranges,
 }
 
 impl Program {
@@ -103,6 +109,7 @@ impl Program {
         match (self.names.get(&value), &self.node(value).kind) {
             (Some(name), _) => name.clone(),
             (None, NodeKind::Op(op)) => format!("{}#{}", op.name(), value.index()),
+            (None, NodeKind::Sized(_)) => format!("view#{}", value.index()),
             (None, _) => format!("carried#{}", value.index()),
         }
     }
@@ -154,11 +161,21 @@ impl Program {
 }
 
 impl Input {
+    pub(crate) fn new(name: impl Into<String>, ty: TensorType) -> Self {
+        Self { name: name.into(), ty, donated: false, default: None, fixed: None, ranged: Vec::new() }
+    }
+
+    /// Whether `ty` is its type, but for the lengths of its ranged axes.
+    pub(crate) fn admits(&self, ty: &TensorType) -> bool {
+        let axis_fits = |axis: usize| ty.shape[axis] == self.ty.shape[axis] || self.ranged.get(axis) == Some(&true);
+        (ty.dtype, ty.rank()) == (self.ty.dtype, self.ty.rank()) && (0..ty.rank()).all(axis_fits)
+    }
+
     /// Refuses `values` unless they are one fitting value for each of `inputs`, in order.
     pub(crate) fn check_all(inputs: &[Self], values: &[Tensor]) -> Result<()> {
         ensure!(inputs.len() == values.len(), "the program takes {} inputs, not {}", inputs.len(), values.len());
-        for (Self { name, ty, fixed, .. }, value) in inputs.iter().zip(values) {
-            ensure!(value.ty() == ty, "input `{name}` is {}, but {ty} was expected", value.ty());
+        for (input @ Self { name, ty, fixed, .. }, value) in inputs.iter().zip(values) {
+            ensure!(input.admits(value.ty()), "input `{name}` is {}, but {ty} was expected", value.ty());
             if let Some(fixed) = fixed {
                 ensure!(fixed == value, "input `{name}` decided a shape as {fixed:?}, but is now {value:?}");
             }

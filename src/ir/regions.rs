@@ -70,6 +70,7 @@ pub(crate) struct Function {
 }
 
 impl Function {
+    /// `program` must be static.
     pub fn new(program: &Program) -> Self {
         let results: Vec<Value> = program.outputs.iter().map(|&(_, value)| value).collect();
         let needed = program.needed(results.iter().copied());
@@ -168,7 +169,7 @@ impl Cutter<'_> {
                     let at = self.add(&mut open, op.clone(), args, value);
                     self.owner.insert(value, (open.region, at));
                 }
-                NodeKind::Param => {}
+                NodeKind::Param | NodeKind::Sized(_) => {}
                 NodeKind::Control(number) => {
                     let (step, results) = self.control(&mut open, &program.controls[*number], trips);
                     steps.push(step);

@@ -9,6 +9,7 @@
 //! it; a value is in scope only in its own body. Addresses count elements from the start of a [`Memory`].
 
 mod body;
+mod clipping;
 mod gpu;
 mod lower;
 mod offsets;
@@ -17,8 +18,9 @@ mod print;
 pub(crate) mod tests;
 
 pub(crate) use body::{Body, TRANSPOSED_ROWS, Term, Value, ValueId};
+pub(crate) use clipping::{Clipping, StageClips, sizes_in};
 pub(crate) use gpu::{GpuForm, Warp};
-pub(crate) use lower::{Destination, lower};
+pub(crate) use lower::{Destination, lower, lower_clipped};
 
 use crate::ir::index::{Index, Var};
 use crate::ir::{DType, ReduceOp, Scalar};

@@ -49,7 +49,7 @@ pub(super) struct Addresses<'a> {
 
 impl<'a> Addresses<'a> {
     pub fn new(plan: &'a Plan, weight_offsets: &'a [usize]) -> Self {
-        let first_output = FIRST_INPUT + plan.inputs().len();
+        let first_output = FIRST_INPUT + plan.inputs.len();
         let mut outputs = Regions::new();
         for (number, &(_, id)) in plan.outputs().iter().enumerate() {
             let (placement, bytes) = (&plan.placements()[id.0], plan.buffer(id).bytes());

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::code::Functions;
 use super::tables::Tables;
 use super::weights::WeightsFile;
-use crate::ir::TensorType;
+use crate::ir::sizes::Boundary;
+use crate::ir::{Dim, TensorType};
 use crate::plan::{Home, Plan, Terminator};
 
 /// The size of the widest element.
@@ -13,6 +14,11 @@ const WIDEST: usize = 8;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Interface {
+    /// The plan's number in its library.
+    pub number: usize,
+    /// The shapes that a caller sees, if there are ranged dimensions. The last input is then the sizes.
+    pub boundary: Option<Boundary>,
+    pub cost: f64,
     pub inputs: Vec<InputSlot>,
     pub outputs: Vec<OutputSlot>,
     /// One for each of [`Plan::launches`].
@@ -62,21 +68,37 @@ pub(crate) struct LaunchLabel {
 }
 
 impl Interface {
-    pub(super) fn new(plan: &Plan, functions: &Functions, tables: &Tables, weights: &WeightsFile<'_>) -> Self {
+    /// The inputs that a caller gives.
+    pub fn given_inputs(&self) -> &[InputSlot] {
+        &self.inputs[..self.inputs.len().saturating_sub(self.boundary.iter().len())]
+    }
+
+    pub fn dims(&self) -> &[Dim] {
+        self.boundary.as_ref().map_or(&[], |boundary| &boundary.dims)
+    }
+
+    pub(super) fn new(
+        number: usize,
+        plan: &Plan,
+        functions: &Functions,
+        tables: &Tables,
+        weights: &WeightsFile,
+    ) -> Self {
+        let offsets = &weights.offsets[number];
         // A loop may swap a donated input with memory that values of any type pass through.
         let loops = plan.fabric().blocks.iter().any(|block| matches!(block.terminator, Terminator::Loop { .. }));
-        let inputs = plan.inputs().iter().enumerate().map(|(number, input)| InputSlot {
+        let inputs = plan.inputs.iter().enumerate().map(|(number, input)| InputSlot {
             name: input.name.clone(),
             ty: input.ty.clone(),
             donated: input.donated,
             alignment: if input.donated && loops { WIDEST } else { input.ty.dtype.size() },
-            default: weights.defaults[number],
-            fixed: weights.fixed[number],
+            default: offsets.defaults[number],
+            fixed: offsets.fixed[number],
         });
         let outputs = plan.outputs().iter().map(|(name, id)| {
             let ty = plan.buffer(*id).ty();
             let input = match plan.placements()[id.0].home {
-                Home::Input(input) if ty.bytes() > 0 && plan.inputs()[input].ty.bytes() == ty.bytes() => Some(input),
+                Home::Input(input) if ty.bytes() > 0 && plan.inputs[input].ty.bytes() == ty.bytes() => Some(input),
                 _ => None,
             };
             OutputSlot { name: name.clone(), ty, input }
@@ -90,6 +112,9 @@ impl Interface {
             workers: launch.workers.min(call.items),
         });
         Self {
+            number,
+            boundary: plan.boundary.clone(),
+            cost: plan.cost(),
             inputs: inputs.collect(),
             outputs: outputs.collect(),
             launches: launches.collect(),

@@ -5,8 +5,8 @@
 //! - The library is what the C compiler made of a verified plan, and its [`Interface`] was made with it.
 //!   Such code stays inside its buffers, checks each index that it reads from data, and writes only to
 //!   its run's memory, its outputs and its donated inputs.
-//! - [`Loaded::run`] checks the size, alignment and mutability of all that memory, and borrows it until
-//!   the driver returns, by when every worker has finished with it.
+//! - [`Loaded::run`] checks the size, alignment and mutability of all that memory, and that there is room for
+//!   the run-time sizes. It borrows the memory until the driver returns, by when every worker has finished with it.
 //! - The library and the weights lie in the cache, whose files are checked when found and never changed in place.
 //! - The library stays loaded for as long as anything points into it, its threads included.
 
@@ -24,6 +24,7 @@ use memmap2::Mmap;
 
 use super::Interface;
 use crate::error::bail;
+use crate::ir::sizes::Boundary;
 use crate::{Error, ErrorKind, Result};
 
 /// The values of `enum eggja_status`.
@@ -139,7 +140,7 @@ impl Loaded {
         let load = || unsafe {
             let library = Library::new(library)?;
             Ok(Code {
-                tables: *library.get(b"eggja_tables")?,
+                tables: *library.get(format!("eggja_plan{}", interface.number).as_bytes())?,
                 execute: *library.get(b"eggja_execute")?,
                 start_pool: *library.get(b"eggja_start_pool")?,
                 stop_pool: *library.get(b"eggja_stop_pool")?,
@@ -216,7 +217,12 @@ impl Loaded {
         });
         let mut pairs = outputs.iter().zip(&request.outputs);
         let outputs_fit = pairs.all(|(slot, given)| given.as_ref().is_none_or(|given| given.len() == slot.ty.bytes()));
-        (inputs.len(), outputs.len()) == (request.inputs.len(), request.outputs.len())
+        let has_room = |boundary: &Boundary| {
+            let sizes = request.inputs.last().map_or(&[][..], |last| last.bytes().as_chunks().0);
+            boundary.has_room(&Vec::from_iter(sizes.iter().copied().map(i64::from_le_bytes)))
+        };
+        self.interface.boundary.as_ref().is_none_or(has_room)
+            && (inputs.len(), outputs.len()) == (request.inputs.len(), request.outputs.len())
             && inputs_fit
             && outputs_fit
             && request.memory.len() >= *memory_bytes

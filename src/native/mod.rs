@@ -7,7 +7,7 @@
 //! | `runtime/` | the C that every model shares: a driver that interprets the tables, and its workers |
 //! | `weights` | the file that the weights are mapped from |
 //! | `compile` | runs the C compiler |
-//! | `library` | writes a model as a C library |
+//! | `library`, `ports` | write a model as a C library |
 //! | `load` | loads the result and calls it |
 
 mod addresses;
@@ -16,6 +16,7 @@ mod compile;
 mod interface;
 pub(crate) mod library;
 mod load;
+mod ports;
 mod tables;
 mod weights;
 
@@ -27,7 +28,7 @@ pub(crate) use interface::{InputSlot, Interface};
 pub(crate) use load::{InputMemory, Loaded, MappedWeights, Request, Timing, Workers};
 
 use crate::Result;
-use crate::ir::Tensor;
+use crate::eval::Deferred;
 use crate::plan::Plan;
 use crate::run::cache;
 
@@ -35,7 +36,7 @@ use crate::run::cache;
 const FEATURES: &str = "#ifndef _GNU_SOURCE\n#define _GNU_SOURCE\n#endif\n";
 /// As the kernels' prelude has it, for files that do without the prelude's slow headers.
 const FAULT: &str = "struct eggja_fault { int64_t index, extent; };\n";
-const TABLE_TYPES: &str = include_str!("runtime/tables.h");
+const TABLE_TYPES: &str = concat!(include_str!("code/index.h"), include_str!("runtime/tables.h"));
 const RUNTIME: &str = concat!(include_str!("runtime/workers.c"), "\n", include_str!("runtime/driver.c"));
 const EXPORTED: &str = "#define EGGJA_ENTRY __attribute__((visibility(\"default\")))\n";
 
@@ -49,22 +50,29 @@ fn session_runtime() -> String {
     [FEATURES, EXPORTED, TABLE_TYPES, FAULT, RUNTIME, include_str!("runtime/session.c")].concat()
 }
 
-/// A verified plan and its weights, written for the native engine.
-pub(crate) struct Emitted<'a> {
+/// Verified plans of one program and their weights, written for the native engine.
+pub(crate) struct Emitted {
     prelude: String,
     functions: Vec<code::Function>,
     tables: String,
-    pub weights: weights::WeightsFile<'a>,
-    pub interface: Interface,
+    pub weights: weights::WeightsFile,
+    /// One for each plan. The first has room for all sizes.
+    pub interfaces: Vec<Interface>,
 }
 
-impl<'a> Emitted<'a> {
-    pub fn new(plan: &'a Plan, weights: &'a [Tensor]) -> Result<Self> {
-        let (functions, weights) = (code::functions(plan), weights::WeightsFile::new(plan, weights));
-        let tables = tables::write(plan, &functions, &weights.weights)?;
-        let interface = Interface::new(plan, &functions, &tables, &weights);
-        let prelude = code::prelude(plan.target());
-        Ok(Self { prelude, functions: functions.functions, tables: tables.text, weights, interface })
+impl Emitted {
+    pub fn new(plans: &[(&Plan, &[Deferred])]) -> Result<Self> {
+        let (weights, mut all) = (weights::WeightsFile::new(plans), indexmap::IndexMap::new());
+        let (mut prelude, mut tables, mut interfaces) = (String::new(), String::new(), Vec::new());
+        for (number, &(plan, _)) in plans.iter().enumerate() {
+            let functions = code::functions(plan);
+            let own = tables::write(number, plan, &functions, &weights.offsets[number].weights)?;
+            interfaces.push(Interface::new(number, plan, &functions, &own, &weights));
+            all.extend(functions.functions.into_iter().map(|function| (function.name.clone(), function)));
+            prelude = code::prelude(plan.target());
+            tables += &own.text;
+        }
+        Ok(Self { prelude, functions: all.into_values().collect(), tables, weights, interfaces })
     }
 
     /// Builds at `path` the library that [`Loaded`] calls.

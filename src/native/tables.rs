@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use indexmap::IndexSet;
+
 use super::addresses::{Addresses, Place};
 use super::code::Functions;
 use crate::kernel::Role;
@@ -15,7 +17,7 @@ pub(super) const MAX_WORKERS: usize = 1024;
 /// The most that a pointer or a count takes.
 const WORD: usize = 8;
 
-/// The C that defines `eggja_tables`, and the memory that a run of it needs.
+/// The C that defines `eggja_plan` and a number, and the memory that a run of it needs.
 pub(super) struct Tables {
     pub text: String,
     /// The most threads that any launch can use.
@@ -42,9 +44,13 @@ struct Writer<'a> {
     places: Vec<String>,
     loops: Vec<String>,
     swaps: Vec<String>,
+    /// The body of each function that counts a launch's items.
+    counts: IndexSet<&'a str>,
+    /// Ends each name, so that a file can hold several plans.
+    number: usize,
 }
 
-pub(super) fn write(plan: &Plan, functions: &Functions, weight_offsets: &[usize]) -> Result<Tables> {
+pub(super) fn write(number: usize, plan: &Plan, functions: &Functions, weight_offsets: &[usize]) -> Result<Tables> {
     let mut writer = Writer {
         plan,
         functions,
@@ -54,6 +60,8 @@ pub(super) fn write(plan: &Plan, functions: &Functions, weight_offsets: &[usize]
         places: Vec::new(),
         loops: Vec::new(),
         swaps: Vec::new(),
+        counts: IndexSet::new(),
+        number,
     };
     writer.sequence(BlockId(0))?;
     writer.step("EGGJA_RETURN", 0);
@@ -125,7 +133,8 @@ impl Writer<'_> {
     fn launch(&mut self, launch: &Launch) -> Result<()> {
         let (kernel, number) = (&self.plan.kernels[launch.kernel], self.launches.len());
         let buffers = launch.buffers(kernel).ok_or_else(|| Error::internal("a launch lacks a buffer"))?;
-        let call = &self.functions.calls[number];
+        let functions = self.functions;
+        let call = &functions.calls[number];
         let arrays = || kernel.arrays.iter().zip(&buffers).zip(&call.offsets);
         let mut instance = self.places.len();
         for ((_, &local), &offset) in arrays().filter(|((array, _), _)| array.role == Role::Local) {
@@ -142,8 +151,14 @@ impl Writer<'_> {
                 self.place(id, offset);
             }
         }
-        let (name, workers) = (&self.functions.functions[call.function].name, workers(launch).min(call.items));
-        self.launches.push(format!("{{{name}, {}, {workers}, {first_place}, {}}}", call.items, buffers.len()));
+        let (name, workers) = (&functions.functions[call.function].name, workers(launch).min(call.items));
+        if self.plan.boundary.is_some() {
+            self.place(BufferId(self.plan.inputs.len() - 1), 0);
+        }
+        let count =
+            call.count.as_deref().map(|body| format!("eggja_count{}_{}", self.number, self.counts.insert_full(body).0));
+        let (arrays, count) = (self.places.len() - first_place, count.unwrap_or("NULL".into()));
+        self.launches.push(format!("{{{name}, {}, {workers}, {first_place}, {arrays}, {count}}}", call.items));
         if call.items > 0 {
             self.step("EGGJA_LAUNCH", number);
         }
@@ -174,13 +189,29 @@ impl Writer<'_> {
             let planned = plan.placements()[id.0].offset.min(plan.arena_bytes());
             format!("{{{}, {}, {planned}}}", braced(self.addresses.of(id)), plan.buffer(id).bytes())
         };
-        let mut text = String::new();
-        write_table(&mut text, "eggja_step", "eggja_steps", &Vec::from_iter(self.steps.iter().map(step)));
-        write_table(&mut text, "eggja_launch", "eggja_launches", &self.launches);
-        write_table(&mut text, "eggja_place", "eggja_places", &self.places);
-        write_table(&mut text, "eggja_loop", "eggja_loops", &self.loops);
-        write_table(&mut text, "eggja_swap", "eggja_swaps", &self.swaps);
-        write_table(&mut text, "eggja_output", "eggja_outputs", &Vec::from_iter(plan.outputs().iter().map(output)));
+        let (mut text, number) = (String::new(), self.number);
+        for (count, body) in self.counts.iter().enumerate() {
+            let _ = writeln!(
+                text,
+                "static int64_t eggja_count{number}_{count}(const int64_t *sizes) {{ (void)sizes; {body} }}"
+            );
+        }
+        write_table(
+            &mut text,
+            "eggja_step",
+            &format!("eggja_steps{number}"),
+            &Vec::from_iter(self.steps.iter().map(step)),
+        );
+        write_table(&mut text, "eggja_launch", &format!("eggja_launches{number}"), &self.launches);
+        write_table(&mut text, "eggja_place", &format!("eggja_places{number}"), &self.places);
+        write_table(&mut text, "eggja_loop", &format!("eggja_loops{number}"), &self.loops);
+        write_table(&mut text, "eggja_swap", &format!("eggja_swaps{number}"), &self.swaps);
+        write_table(
+            &mut text,
+            "eggja_output",
+            &format!("eggja_outputs{number}"),
+            &Vec::from_iter(plan.outputs().iter().map(output)),
+        );
 
         let room = |words: usize| (words * WORD).next_multiple_of(APART);
         let bases_at = (plan.arena_bytes() + crate::plan::ARENA_SLACK).next_multiple_of(APART);
@@ -190,10 +221,11 @@ impl Writer<'_> {
         let stride = room(plan.kernels.iter().map(|kernel| kernel.arrays.len()).max().unwrap_or(0));
         let _ = writeln!(
             text,
-            "EGGJA_ENTRY const struct eggja_plan eggja_tables = {{\n    \
-             eggja_steps, eggja_launches, eggja_places, eggja_loops, eggja_swaps, eggja_outputs,\n    \
+            "EGGJA_ENTRY const struct eggja_plan eggja_plan{number} = {{\n    \
+             eggja_steps{number}, eggja_launches{number}, eggja_places{number}, eggja_loops{number}, \
+             eggja_swaps{number}, eggja_outputs{number},\n    \
              {}, {}, {bases_at}, {swapped_at}, {trips_at}, {pointers_at}, {stride}\n}};",
-            plan.inputs().len(),
+            plan.inputs.len(),
             plan.outputs().len()
         );
         let workers = plan.launches().map(workers).max().unwrap_or(1);

@@ -30,7 +30,7 @@ impl Saturated {
     pub fn dump(&self, stage: Dump, options: &Options) -> Result<String> {
         let (mut text, profile) = (String::new(), options.profile()?);
         let search = || self.search(options, &mut self.clock.clone());
-        let plan = || self.draft(&search()?.best, &profile, options)?.finish();
+        let plan = || self.plan_and_weights(&search()?.best, options, &mut Default::default()).map(|(plan, _)| plan);
         match stage {
             Dump::Egraph => self.print_egraph(&mut text),
             Dump::Candidates => self.print_candidates(&mut text, &search()?),

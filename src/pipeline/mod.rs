@@ -5,6 +5,7 @@ mod dump;
 mod explain;
 mod menu;
 mod optimized;
+mod schedules;
 mod search;
 mod shortlist;
 mod usage;
@@ -18,13 +19,16 @@ pub use dump::Dump;
 pub use explain::explain;
 pub(crate) use menu::{Fusion, Menu};
 pub use optimized::Optimized;
+pub(crate) use schedules::schedules;
 pub(crate) use search::Attempt;
 use search::{Found, Search};
 
+use crate::eval::Deferred;
 use crate::ir::Program;
 use crate::ir::regions::Function;
 use crate::kernel::Emitter;
 use crate::options::{Options, Phase};
+use crate::plan::{Band, Plan};
 use crate::report::Report;
 use crate::saturate::{self, RuleStats, Saturation, Settings, StopReason};
 use crate::select::Prepared;
@@ -66,6 +70,8 @@ impl Saturated {
     pub(crate) fn with_explanations(program: &Program, options: &Options, explain: bool) -> Result<Self> {
         let rounded = options.weights.map(|to| program.round_weights(to)).transpose()?;
         let program = rounded.as_ref().unwrap_or(program);
+        let padded = program.is_ranged().then(|| program.padded(&program.whole_bounds())).transpose()?;
+        let program = padded.as_ref().unwrap_or(program);
         let (function, settings, mut clock) = (Function::new(program), settings(options, explain)?, Clock::default());
         let settings = Settings { survey: saturate::Survey::new(program).into(), ..settings };
         let limits = options.profile()?.search;
@@ -98,12 +104,26 @@ impl Saturated {
         Ok(found)
     }
 
+    /// The plan of `attempt`, which knows the masks among its weights, and those weights.
+    fn plan_and_weights(
+        &self,
+        attempt: &Attempt,
+        options: &Options,
+        clock: &mut Clock,
+    ) -> Result<(Plan, Vec<Deferred>)> {
+        let profile = options.profile()?;
+        let mut plan = clock.time(options, Phase::Plan, || self.draft(attempt, &profile, options)?.finish())?;
+        let weights = clock.time(options, Phase::Weights, || attempt.weights.deferred(&self.program, &self.regions))?;
+        for number in plan.possible_masks() {
+            plan.bands.extend(Band::of(number, &weights[number].evaluate()?));
+        }
+        Ok((plan, weights))
+    }
+
     /// Plans, emits and reports the best attempt.
     fn finish(&self, found: &Found, options: &Options, mut clock: Clock) -> Result<Optimized> {
-        let (profile, model) = (options.profile()?, options.model()?);
-        let plan = clock.time(options, Phase::Plan, || self.draft(&found.best, &profile, options)?.finish())?;
-        let weights =
-            clock.time(options, Phase::Weights, || found.best.weights.deferred(&self.program, &self.regions))?;
+        let model = options.model()?;
+        let (plan, weights) = self.plan_and_weights(&found.best, options, &mut clock)?;
         let futhark = clock.time(options, Phase::Emit, || match options.emitter {
             Emitter::Futhark => OnceLock::from(futhark::emit(&plan, &options.futhark)),
             Emitter::Native => OnceLock::new(),

@@ -48,6 +48,8 @@ impl Draft<'_> {
         }
         let names = self.program.outputs.iter().map(|(name, _)| name.clone());
         let mut plan = Plan {
+            boundary: self.program.ranges.boundary.clone(),
+            bands: Vec::new(),
             checksum: Default::default(),
             target: self.target.clone(),
             totals: self.totals,

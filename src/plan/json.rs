@@ -6,8 +6,9 @@ use super::{Checksum, Plan, wire};
 use crate::{Error, Result};
 
 impl Plan {
-    /// The version of the `plan.json` format that this release writes. It reads every earlier one too.
-    pub const FORMAT_VERSION: u32 = 2;
+    /// The version of the `plan.json` format that this release writes for a plan with ranged dimensions. Any other
+    /// has version 2. It reads every earlier one too.
+    pub const FORMAT_VERSION: u32 = 3;
 
     /// The text of `plan.json`. A plan does not hold its weights, so the text has their checksum only if
     /// the plan was read with one. [`Optimized::write_to`](crate::Optimized::write_to) always writes one.

@@ -5,8 +5,9 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Launch, Plan};
 use crate::ir::AliasForm;
+use crate::ir::index::Index;
 use crate::kernel::Profile;
-use crate::loops::{Destination, Loops, lower};
+use crate::loops::{Destination, Loops, lower_clipped};
 
 pub(crate) struct Lowered {
     /// The distinct loops, in the order of their first launch.
@@ -22,6 +23,8 @@ pub(crate) struct LoweredLaunch {
     pub destinations: Vec<Destination>,
     /// For each array of its kernel, the element of its buffer at which the loops' memory starts.
     pub offsets: Vec<usize>,
+    /// For each axis of the grid, how many of its first items are needed; empty if all are.
+    pub items: Vec<Index>,
 }
 
 impl Plan {
@@ -29,13 +32,17 @@ impl Plan {
     pub(crate) fn lower(&self, profile: &Profile) -> Lowered {
         let (mut all, mut known) = (IndexSet::default(), FxHashMap::default());
         let mut launches = Vec::new();
-        for launch in self.launches() {
-            let lowered =
-                known.entry((launch.kernel, self.destinations(launch))).or_insert_with_key(|(kernel, destinations)| {
-                    let mut loops = lower(&self.kernels[*kernel], destinations, profile);
-                    let offsets = loops.take_offsets();
-                    LoweredLaunch { loops: all.insert_full(loops).0, destinations: destinations.clone(), offsets }
-                });
+        for (launch, clipping) in self.launches().zip(self.clippings()) {
+            let key = (launch.kernel, self.destinations(launch), clipping);
+            let lowered = known.entry(key).or_insert_with_key(|(kernel, destinations, clipping)| {
+                let kernel = &self.kernels[*kernel];
+                let mut loops = lower_clipped(kernel, destinations, clipping, profile);
+                let (offsets, mut items) = (loops.take_offsets(), clipping.items.clone());
+                if items.iter().zip(&kernel.grid).all(|(count, &all)| *count == Index::from(all as i64)) {
+                    items.clear();
+                }
+                LoweredLaunch { loops: all.insert_full(loops).0, destinations: destinations.clone(), offsets, items }
+            });
             launches.push(lowered.clone());
         }
         Lowered { loops: all, launches }

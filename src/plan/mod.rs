@@ -6,6 +6,7 @@
 
 mod arena;
 mod buffer;
+mod clip;
 mod cover;
 mod draft;
 mod fabric;
@@ -32,6 +33,7 @@ use std::sync::Arc;
 pub use buffer::{
     Alias, Buffer, BufferId, BufferKind, BufferRole, Home, MemSpace, Obstacle, Placement, Precision, Refusal, Site,
 };
+pub(crate) use clip::Band;
 pub(crate) use draft::{Draft, build};
 use fabric::Cost;
 pub use fabric::{BlockId, Carried, CfgBlock, Guard, Launch, ProgramCfgFabric, Step, StepId, Terminator};
@@ -39,7 +41,8 @@ pub(crate) use lowered::{Lowered, LoweredLaunch};
 pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};
 pub(crate) use weights::Checksum;
 
-use crate::ir::{Input, TensorType};
+use crate::ir::sizes::Boundary;
+use crate::ir::{Dim, Input, TensorType};
 use crate::kernel::{Kernel, Target};
 
 /// The readable bytes that an engine must leave after the arena. In a plan of format version 1, the last panel
@@ -61,8 +64,12 @@ pub struct Plan {
     pub(crate) target: Target,
     totals: Totals,
     pub(crate) arena_bytes: usize,
-    /// Input `n` is buffer `n`.
+    /// Input `n` is buffer `n`. With a boundary, the last is the sizes.
     pub(crate) inputs: Vec<Input>,
+    /// The shapes that a caller sees, if there are ranged dimensions.
+    pub(crate) boundary: Option<Boundary>,
+    /// The weights that are known to be masks.
+    pub(crate) bands: Vec<Band>,
     /// Weight `n` is buffer `inputs.len() + n`.
     pub(crate) weights: Vec<TensorType>,
     checksum: Checksum,
@@ -83,7 +90,12 @@ impl Plan {
 
     /// The inputs, in order.
     pub fn inputs(&self) -> &[Input] {
-        &self.inputs
+        &self.inputs[..self.inputs.len().saturating_sub(self.boundary.iter().len())]
+    }
+
+    /// The dimensions that are known only when it runs. Every buffer has room for their greatest values.
+    pub fn dims(&self) -> &[Dim] {
+        self.boundary.as_ref().map_or(&[], |boundary| &boundary.dims)
     }
 
     /// The type of each tensor in `weights.data`, in order.

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::build::{Build, Given, same_value};
+use super::build::{Build, Given};
 use super::memory::Memory;
+use super::staging::{self, Fed, Staged};
 use super::{Port, Session};
 use crate::error::{bail, ensure};
-use crate::ir::{DType, Tensor, TensorType};
-use crate::native::{InputMemory, InputSlot, Request, Timing};
+use crate::ir::sizes::{Boundary, copy_corner};
+use crate::ir::{Tensor, TensorType};
+use crate::native::{InputMemory, Request, Timing};
 use crate::{Error, Result};
 
 /// A call that is being put together. Its data is row-major and little-endian, and is not copied.
@@ -34,8 +36,9 @@ use crate::{Error, Result};
 pub struct Call<'a> {
     session: &'a Session,
     /// In the order of [`Session::inputs`].
-    inputs: Vec<Option<(TensorType, InputMemory<'a>)>>,
+    inputs: Vec<Option<Fed<'a>>>,
     outputs: Vec<Option<&'a mut [u8]>>,
+    keeps_room: bool,
 }
 
 /// One result of a [`Call`].
@@ -46,6 +49,8 @@ pub struct Output {
     pub name: String,
     /// Its type in this call.
     pub ty: TensorType,
+    /// The shape of its memory, in whose first corner it lies. It is its own, unless the call [keeps room](Call::keep_room).
+    pub room: Vec<usize>,
     /// Where its elements are.
     pub data: OutputData,
 }
@@ -87,18 +92,30 @@ pub struct LaunchTime {
 impl<'a> Call<'a> {
     pub(super) fn new(session: &'a Session) -> Self {
         let inputs = session.inputs.iter().map(|_| None).collect();
-        Self { session, inputs, outputs: session.outputs.iter().map(|_| None).collect() }
+        Self { session, inputs, outputs: session.outputs.iter().map(|_| None).collect(), keeps_room: false }
     }
 
     /// Gives an input. It is read where it lies, unless it is misaligned or the model would overwrite it.
     pub fn input(&mut self, name: &str, ty: TensorType, bytes: &'a [u8]) -> Result<()> {
-        self.give(name, ty, InputMemory::Shared(bytes))
+        self.give(name, Fed { room: ty.shape.clone(), ty, memory: InputMemory::Shared(bytes) })
     }
 
     /// Gives an input that the model may overwrite, if it is [donated](Port::donated). Afterwards its memory holds
     /// an output, where the call says so, and otherwise nothing of use.
     pub fn donate(&mut self, name: &str, ty: TensorType, bytes: &'a mut [u8]) -> Result<()> {
-        self.give(name, ty, InputMemory::Writable(bytes))
+        self.give(name, Fed { room: ty.shape.clone(), ty, memory: InputMemory::Writable(bytes) })
+    }
+
+    /// The same for an input in the first corner of memory of the shape `room`, such as an [output](Output::room)
+    /// of an earlier call. All of that memory is donated.
+    pub fn donate_with_room(&mut self, name: &str, ty: TensorType, room: &[usize], bytes: &'a mut [u8]) -> Result<()> {
+        self.give(name, Fed { ty, room: room.to_vec(), memory: InputMemory::Writable(bytes) })
+    }
+
+    /// Leaves an output that grows out of a donated input, as a language model's cache does, with its room to grow
+    /// further. Given back by [`Call::donate_with_room`], it is never copied.
+    pub fn keep_room(&mut self) {
+        self.keeps_room = true;
     }
 
     /// Has an output written into `bytes`, which must be just its size. Unless they are aligned to 8, that takes a copy.
@@ -138,7 +155,7 @@ impl<'a> Call<'a> {
         Ok((outputs, times.collect()))
     }
 
-    fn give(&mut self, name: &str, ty: TensorType, memory: InputMemory<'a>) -> Result<()> {
+    fn give(&mut self, name: &str, Fed { ty, room, memory }: Fed<'a>) -> Result<()> {
         let number = match self.session.input_numbers.get(name) {
             Some(&number) => number,
             None => position(&self.session.inputs, name, "input")?,
@@ -146,16 +163,23 @@ impl<'a> Call<'a> {
         let (port, length) = (&self.session.inputs[number], memory.bytes().len());
         ensure!(self.inputs[number].is_none(), "input `{name}` is given twice");
         ensure!(port.admits(&ty), "input `{name}` is {ty}, but {} was expected", port.type_text());
-        let ty = TensorType::new(ty.dtype, ty.shape).map_err(|error| error.at(format_args!("input `{name}`")))?;
-        ensure!(length == ty.bytes(), "input `{name}` is {ty}, which takes {} bytes, but has {length}", ty.bytes());
-        self.inputs[number] = Some((ty, memory));
+        let has_room = room.len() == ty.rank() && ty.shape.iter().zip(&room).all(|(own, room)| own <= room);
+        ensure!(has_room, "input `{name}` is {ty}, which does not fit in {room:?}");
+        let whole = TensorType::new(ty.dtype, room).map_err(|error| error.at(format_args!("input `{name}`")))?;
+        ensure!(
+            length == whole.bytes(),
+            "input `{name}` is {whole}, which takes {} bytes, but has {length}",
+            whole.bytes()
+        );
+        self.inputs[number] = Some(Fed { ty, room: whole.shape, memory });
         Ok(())
     }
 
     fn given(&self) -> Vec<Option<Given<'_>>> {
-        let given =
-            self.inputs.iter().map(|input| input.as_ref().map(|(ty, memory)| Given { ty, bytes: memory.bytes() }));
-        given.collect()
+        self.inputs
+            .iter()
+            .map(|input| input.as_ref().map(|fed| Given { ty: &fed.ty, room: &fed.room, bytes: fed.memory.bytes() }))
+            .collect()
     }
 
     fn build(&self) -> Result<Arc<Build>> {
@@ -167,27 +191,52 @@ impl<'a> Call<'a> {
     }
 
     fn run_on(mut self, build: &Build, timings: Option<&mut [Timing]>) -> Result<Vec<Output>> {
-        let interface = build.interface();
-        let mut inputs = Vec::with_capacity(self.inputs.len());
+        let (interface, point) = (build.interface(), build.point(&self.given())?);
+        let mut inputs = Vec::with_capacity(interface.inputs.len());
         for (number, given) in self.inputs.into_iter().enumerate() {
-            inputs.push(Staged::new(build, number, given.map(|(_, memory)| memory))?);
+            // A model that only reads an input, as far as its caller knows, may yet work in a copy of it.
+            let lent = |fed: Fed<'a>| match fed.memory {
+                InputMemory::Writable(bytes) if !self.session.inputs[number].donated => {
+                    Fed { memory: InputMemory::Shared(bytes), ..fed }
+                }
+                _ => fed,
+            };
+            inputs.push(Staged::new(build, number, given.map(lent))?);
         }
-        let mut owned = Vec::with_capacity(self.outputs.len());
-        for ((slot, given), pool) in interface.outputs.iter().zip(&self.outputs).zip(&build.output_pools) {
-            if let Some(length) = given.as_ref().map(|given| given.len()).filter(|&length| length != slot.ty.bytes()) {
-                let (name, ty) = (&slot.name, &slot.ty);
-                bail!(Invalid, "output `{name}` is {ty}, which takes {} bytes, but is given {length}", ty.bytes());
+        let sizes = Vec::from_iter(point.iter().flat_map(|size| size.to_le_bytes()));
+        if let Some(slot) = interface.inputs.get(inputs.len()) {
+            let fed = Fed { ty: slot.ty.clone(), room: slot.ty.shape.clone(), memory: InputMemory::Shared(&sizes) };
+            inputs.push(Staged::new(build, inputs.len(), Some(fed))?);
+        }
+
+        let (mut types, mut owned) = (Vec::new(), Vec::new());
+        for (number, (slot, given)) in interface.outputs.iter().zip(&self.outputs).enumerate() {
+            let shape = interface.boundary.as_ref().map(|boundary| Boundary::shape(&boundary.outputs[number], &point));
+            let ty = TensorType { dtype: slot.ty.dtype, shape: shape.unwrap_or_else(|| slot.ty.shape.clone()) };
+            if let Some(length) = given.as_ref().map(|given| given.len()).filter(|&length| length != ty.bytes()) {
+                bail!(
+                    Invalid,
+                    "output `{}` is {ty}, which takes {} bytes, but is given {length}",
+                    slot.name,
+                    ty.bytes()
+                );
             }
-            owned.push(if given.is_none() && slot.input.is_none() { Some(pool.take()?) } else { None });
+            let needs_memory = (given.is_none() || ty != slot.ty) && slot.input.is_none();
+            owned.push(if needs_memory { Some(build.output_pools[number].take()?) } else { None });
+            types.push(ty);
         }
 
         let mut arena = self.session.take_arena(interface)?;
-        let destinations = self.outputs.iter_mut().zip(&mut owned);
+        let mut destinations = Vec::with_capacity(owned.len());
+        for (((given, owned), ty), slot) in self.outputs.iter_mut().zip(&mut owned).zip(&types).zip(&interface.outputs)
+        {
+            destinations.push(owned.as_deref_mut().or(given.as_deref_mut().filter(|_| *ty == slot.ty)));
+        }
         let outcome = build.loaded.run(Request {
             workers: self.session.workers.get(),
             memory: &mut arena,
             inputs: inputs.iter_mut().map(Staged::memory).collect(),
-            outputs: destinations.map(|(given, owned)| given.as_deref_mut().or(owned.as_deref_mut())).collect(),
+            outputs: destinations,
             cancel: &self.session.cancel,
             timings,
         });
@@ -195,13 +244,32 @@ impl<'a> Call<'a> {
         outcome?;
 
         let mut outputs = Vec::with_capacity(owned.len());
-        for ((slot, given), owned) in interface.outputs.iter().zip(&self.outputs).zip(owned) {
-            let data = match (owned, slot.input) {
-                (Some(owned), _) => OutputData::Owned(owned),
-                (None, Some(input)) if given.is_none() => inputs[input].take_output(&interface.inputs[input]),
-                (None, _) => OutputData::Given,
+        for (((slot, given), owned), ty) in interface.outputs.iter().zip(&mut self.outputs).zip(owned).zip(types) {
+            let (room, donor) = (&slot.ty.shape, slot.input.filter(|_| owned.is_none()));
+            let keeps_room =
+                ty == slot.ty || (self.keeps_room && donor.is_some_and(|input| self.session.inputs[input].donated));
+            let data = match (given, owned, donor) {
+                (Some(_), ..) if ty == slot.ty => OutputData::Given,
+                (Some(given), owned, _) => {
+                    let padded = owned.as_deref().or(donor.map(|input| inputs[input].bytes())).unwrap_or_default();
+                    copy_corner(&ty, padded, room, given, &ty.shape);
+                    OutputData::Given
+                }
+                (None, owned, donor) => match (owned.or_else(|| inputs[donor?].take_output()), donor) {
+                    (Some(memory), _) if keeps_room => OutputData::Owned(memory),
+                    (Some(memory), _) => OutputData::Owned(staging::dense(&ty, memory, room)),
+                    (None, Some(input)) if keeps_room => OutputData::Input(interface.inputs[input].name.clone()),
+                    (None, Some(input)) => OutputData::Owned(staging::dense_copy(&ty, inputs[input].bytes(), room)),
+                    (None, None) => return Err(Error::internal("an output has no memory")),
+                },
             };
-            outputs.push(Output { name: slot.name.clone(), ty: slot.ty.clone(), data });
+            let has_room = keeps_room && !matches!(data, OutputData::Given);
+            outputs.push(Output {
+                name: slot.name.clone(),
+                room: if has_room { room } else { &ty.shape }.clone(),
+                ty,
+                data,
+            });
         }
         Ok(outputs)
     }
@@ -223,60 +291,4 @@ fn position(ports: &[Port], name: &str, role: &str) -> Result<usize> {
             if ports.is_empty() { "none" } else { &names }
         ))
     })
-}
-
-/// An input as the run will see it: the caller's memory, or else a copy.
-struct Staged<'a> {
-    original: InputMemory<'a>,
-    copy: Option<Memory>,
-}
-
-impl<'a> Staged<'a> {
-    fn new(build: &'a Build, number: usize, given: Option<InputMemory<'a>>) -> Result<Self> {
-        let slot = &build.interface().inputs[number];
-        let fixed = build.stored(slot, slot.fixed);
-        let original = given.or_else(|| fixed.or(build.stored(slot, slot.default)).map(InputMemory::Shared));
-        let original = original.ok_or_else(|| Error::invalid(format!("no value for input `{}`", slot.name)))?;
-        let bytes = original.bytes();
-        // Kernels take a `bool` to be 0 or 1, and NumPy lets it be any byte.
-        let loose = slot.ty.dtype == DType::Bool && bytes.iter().fold(0, |bits, byte| bits | byte) > 1;
-        let protected = slot.donated && matches!(original, InputMemory::Shared(_));
-        let mut copy = None;
-        if loose || protected || !bytes.as_ptr().addr().is_multiple_of(slot.alignment) {
-            let copy = copy.insert(build.input_pools[number].take()?);
-            copy.copy_from_slice(bytes);
-            if loose {
-                copy.iter_mut().for_each(|byte| *byte = u8::from(*byte != 0));
-            }
-        }
-        if let Some(fixed) = fixed.filter(|&fixed| !same_value(slot.ty.dtype, fixed, bytes)) {
-            let show = |bytes: &[u8]| Tensor::from_bytes(slot.ty.clone(), bytes.to_vec());
-            bail!(
-                Invalid,
-                "input `{}` decided a shape as {:?}, but is now {:?}",
-                slot.name,
-                show(fixed)?,
-                show(bytes)?
-            );
-        }
-        Ok(Self { original, copy })
-    }
-
-    fn memory(&mut self) -> InputMemory<'_> {
-        match (&mut self.copy, &mut self.original) {
-            (Some(copy), _) => InputMemory::Writable(copy),
-            (None, InputMemory::Writable(bytes)) => InputMemory::Writable(bytes),
-            (None, InputMemory::Shared(bytes)) => InputMemory::Shared(bytes),
-        }
-    }
-
-    /// The output that the run left in this input. Memory that was donated gets it, even if the run used a copy.
-    fn take_output(&mut self, slot: &InputSlot) -> OutputData {
-        match (self.copy.take(), &mut self.original) {
-            (Some(copy), InputMemory::Shared(_)) => return OutputData::Owned(copy),
-            (Some(copy), InputMemory::Writable(bytes)) => bytes.copy_from_slice(&copy),
-            (None, _) => {}
-        }
-        OutputData::Input(slot.name.clone())
-    }
 }

@@ -92,9 +92,9 @@ pub fn write_c_library(
     if processor.is_none() {
         options.threads = options.threads.or(Some(available_threads()));
     }
-    let optimized = crate::optimize(program, &options)?;
+    let optimized = crate::pipeline::schedules(program, &options)?;
 
-    let emitted = Emitted::new(optimized.plan(), optimized.weights())?;
+    let emitted = Emitted::new(&super::build::plans(&optimized))?;
     let processor = processor.map_or("the processor that built it".into(), |name| format!("the processor `{name}`"));
     let text = library::Library::new(&emitted, &compiler, name, &processor);
     let (scratch, shared) = (ScratchFolder::new()?, format!("lib{name}.so"));
@@ -106,5 +106,5 @@ pub fn write_c_library(
     files.add(format!("{name}.weights"), |out| emitted.weights.write(out))?;
     files.add(&shared, |out| io::copy(&mut File::open(&linked)?, out).map(drop))?;
     files.commit()?;
-    Ok(optimized.report().clone())
+    Ok(optimized[0].report().clone())
 }

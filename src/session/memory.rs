@@ -26,10 +26,7 @@ impl Block {
     /// Pages are touched only when used, and the first `unused` bytes are likely never to be.
     pub fn new(length: usize, unused: usize) -> Result<Self> {
         if length < LEAST_MAPPED_BYTES {
-            let mut bytes = vec![0; length + ALIGNMENT];
-            let start = bytes.as_ptr().addr().next_multiple_of(ALIGNMENT) - bytes.as_ptr().addr();
-            bytes.truncate(start + length);
-            return Ok(Self::Heap { bytes, start });
+            return Ok(Self::on_heap(length));
         }
         let refuse = |_| Error::new(ErrorKind::Limit, format!("not enough memory for the {length} bytes of a run"));
         let mapped = MmapMut::map_anon(length).map_err(refuse)?;
@@ -39,6 +36,13 @@ impl Block {
             let _ = mapped.advise_range(memmap2::Advice::HugePage, unused, length - unused);
         }
         Ok(Self::Mapped(mapped))
+    }
+
+    fn on_heap(length: usize) -> Self {
+        let mut bytes = vec![0; length + ALIGNMENT];
+        let start = bytes.as_ptr().addr().next_multiple_of(ALIGNMENT) - bytes.as_ptr().addr();
+        bytes.truncate(start + length);
+        Self::Heap { bytes, start }
     }
 }
 
@@ -81,7 +85,8 @@ impl Pool {
 
     pub fn take(self: &Arc<Self>) -> Result<Memory> {
         let spare = lock(&self.spare).pop();
-        Ok(Memory { block: spare.map_or_else(|| Block::new(self.length, 0), Ok)?, pool: Arc::downgrade(self) })
+        let block = spare.map_or_else(|| Block::new(self.length, 0), Ok)?;
+        Ok(Memory { block, length: self.length, pool: Arc::downgrade(self) })
     }
 }
 
@@ -89,7 +94,19 @@ impl Pool {
 /// Once they are dropped, a later call uses the same memory.
 pub struct Memory {
     block: Block,
+    length: usize,
     pool: Weak<Pool>,
+}
+
+impl Memory {
+    /// Memory of no pool's.
+    pub(super) fn new(length: usize) -> Self {
+        Self { block: Block::on_heap(length), length, pool: Weak::new() }
+    }
+
+    pub(super) fn truncate(&mut self, length: usize) {
+        self.length = self.length.min(length);
+    }
 }
 
 impl Drop for Memory {
@@ -106,13 +123,13 @@ impl Deref for Memory {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.block
+        &self.block[..self.length]
     }
 }
 
 impl DerefMut for Memory {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.block
+        &mut self.block[..self.length]
     }
 }
 

@@ -4,12 +4,14 @@
 //! so opening the model again does none of that. [`Session::run`] takes and gives tensors; a [`Call`] works on the
 //! caller's own memory.
 
+mod bounds;
 mod build;
 mod call;
 mod export;
 mod key;
 mod memory;
 mod model;
+mod staging;
 mod trim;
 
 use std::fmt;
@@ -17,7 +19,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-use build::{Build, Given};
+use build::{Build, Given, plans};
 pub use call::{Call, LaunchTime, Output, OutputData};
 pub use export::{LibraryOptions, write_c_library};
 use memory::Block;
@@ -27,7 +29,7 @@ use rustc_hash::FxHashMap;
 
 use crate::import::LoadOptions;
 pub use crate::import::outline::{Extent, Port};
-use crate::ir::{Program, Tensor};
+use crate::ir::{Program, Size, Tensor, TensorType};
 use crate::native::{self, Compiler, Interface, Workers};
 use crate::plan::Plan;
 use crate::run::{PlanEngine, cache};
@@ -86,8 +88,9 @@ impl SessionOptions {
 
 /// A model that is ready to be called, from any number of threads at once.
 ///
-/// Where the model has symbolic dimensions that the options leave unbound, or inputs whose values decide
-/// shapes, the session builds for each new case at its first call.
+/// One build serves all sizes in the [ranges](LoadOptions::ranges) of its options. For symbolic dimensions that
+/// those leave open it picks ranges at the first call, and grows them when it must. Where the model cannot keep
+/// them symbolic, or has inputs whose values decide shapes, it builds for each new case at its first call.
 ///
 /// ```
 /// use eggja::{Session, SessionOptions, Tensor};
@@ -107,6 +110,7 @@ pub struct Session {
     model: Option<Mutex<Model>>,
     /// The most recently used comes last.
     builds: Mutex<Vec<Arc<Build>>>,
+    notices: Mutex<Vec<String>>,
     /// The memory of runs that have ended.
     arenas: Mutex<Vec<Block>>,
     threads: usize,
@@ -150,17 +154,19 @@ impl Session {
     /// Optimizes and builds a program. It is loaded already, so `options.load` has no part.
     pub fn from_program(program: &Program, options: &SessionOptions) -> Result<Self> {
         let (planning, compiler) = (options.planning()?, options.compiler()?);
-        let optimized = crate::optimize(program, &planning)?;
-        let build = Build::new(optimized.plan(), optimized.weights(), &compiler, None, &[], &planning)?;
-        Ok(Self::of_build(build, &planning))
+        let optimized = crate::pipeline::schedules(program, &planning)?;
+        let mut session = Self::of_builds(Build::new(&plans(&optimized), &compiler, None, &[], &planning)?, &planning);
+        session.inputs.iter_mut().zip(program.inputs()).for_each(|(port, input)| port.donated = input.donated);
+        Ok(session)
     }
 
     /// Verifies and builds a plan, whatever it was made for. Of the optimizer's options, only `threads` and
     /// `cancel` have a part.
     pub fn from_plan(plan: &Plan, weights: &[Tensor], options: &SessionOptions) -> Result<Self> {
         let (planning, checked) = (options.planning()?, PlanEngine::new(plan.clone(), weights.to_vec())?);
-        let build = Build::new(checked.plan(), checked.weights(), &options.compiler()?, None, &[], &planning)?;
-        Ok(Self::of_build(build, &planning))
+        let weights = Vec::from_iter(checked.weights().iter().cloned().map(Into::into));
+        let builds = Build::new(&[(checked.plan(), &weights)], &options.compiler()?, None, &[], &planning)?;
+        Ok(Self::of_builds(builds, &planning))
     }
 
     /// The inputs, in order.
@@ -187,6 +193,12 @@ impl Session {
         call.run()?.into_iter().map(Output::into_tensor).collect::<Result<_>>().map(Outputs)
     }
 
+    /// What it has to tell its user since this was last called: that it has picked ranges of its own, or why it
+    /// builds for each shape. It says each once.
+    pub fn take_notices(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.notices))
+    }
+
     /// Starts a call on memory of the caller's.
     pub fn call(&self) -> Call<'_> {
         Call::new(self)
@@ -199,6 +211,7 @@ impl Session {
             outputs,
             model: None,
             builds: Mutex::default(),
+            notices: Mutex::default(),
             arenas: Mutex::default(),
             threads: planning.threads.unwrap_or(1),
             workers: OnceLock::new(),
@@ -206,16 +219,24 @@ impl Session {
         }
     }
 
-    /// A session whose one build serves every call.
-    fn of_build(build: Build, planning: &Options) -> Self {
-        let inputs = build.interface().inputs.iter().map(|slot| Port {
+    /// A session whose builds, which are of one program, serve every call.
+    fn of_builds(builds: Vec<Build>, planning: &Options) -> Self {
+        let interface = builds[0].interface();
+        let mut shapes = interface.boundary.iter().flat_map(|boundary| boundary.inputs.iter().chain(&boundary.outputs));
+        let mut port = |name: &str, ty: &TensorType| {
+            let extent =
+                |size: &Size| size.fixed().map_or_else(|| Extent::Named(size.show(interface.dims())), Extent::Fixed);
+            let ranged = shapes.next().map(|shape| shape.iter().map(extent).collect());
+            ranged.map_or_else(|| Port::of_type(name, ty), |shape| Port::new(name, Some(ty.dtype), Some(shape)))
+        };
+        let inputs = Vec::from_iter(interface.given_inputs().iter().map(|slot| Port {
             optional: slot.default.is_some() || slot.fixed.is_some(),
             donated: slot.donated,
-            ..Port::of_type(&slot.name, &slot.ty)
-        });
-        let outputs = build.interface().outputs.iter().map(|slot| Port::of_type(&slot.name, &slot.ty));
-        let session = Self::new(inputs.collect(), outputs.collect(), planning);
-        session.keep(build);
+            ..port(&slot.name, &slot.ty)
+        }));
+        let outputs = interface.outputs.iter().map(|slot| port(&slot.name, &slot.ty)).collect();
+        let session = Self::new(inputs, outputs, planning);
+        session.keep(builds);
         session
     }
 
@@ -224,47 +245,51 @@ impl Session {
         let (mut model, examples) =
             Model::new(source, SessionOptions { optimizer: planning.clone(), ..options.clone() })?;
         let given = Vec::from_iter(examples.iter().map(|example| example.as_ref().map(Given::of)));
-        let first = match model.outline.is_bound.then(|| model.build(&given, &[])) {
+        let first = match model.outline.is_bound.then(|| model.first_builds(&given)) {
             Some(Err(error)) if model.outline.inputs.iter().any(|port| port.is_wanted_by(&error)) => None,
-            first => first.transpose()?,
+            first => first.transpose()?.filter(|builds| !builds.is_empty()),
         };
         let is_static = model.outline.inputs.iter().all(Port::is_static);
         let mut session = Self::new(model.outline.inputs.clone(), model.outline.outputs.clone(), &planning);
         match first {
-            Some(build) if is_static && build.interface().inputs.iter().all(|slot| slot.fixed.is_none()) => {
-                return Ok(Self::of_build(build, &planning));
+            Some(builds) if is_static && builds[0].interface().inputs.iter().all(|slot| slot.fixed.is_none()) => {
+                return Ok(Self::of_builds(builds, &planning));
             }
-            Some(build) => {
+            Some(builds) => {
                 // Text declares no output's type, and shapes do not change an element type.
                 if session.inputs.iter().all(|port| port.dtype.is_some()) {
-                    for (port, slot) in session.outputs.iter_mut().zip(&build.interface().outputs) {
+                    for (port, slot) in session.outputs.iter_mut().zip(&builds[0].interface().outputs) {
                         port.dtype = Some(slot.ty.dtype);
                     }
                 }
-                session.keep(build);
+                session.keep(builds);
             }
             None => {}
         }
         model.anchor();
+        session.notices = Mutex::new(std::mem::take(&mut model.notices));
         session.model = Some(Mutex::new(model));
         Ok(session)
     }
 
-    fn keep(&self, build: Build) -> Arc<Build> {
-        if build.interface().workers > 1 && self.threads > 1 {
+    fn keep(&self, new: Vec<Build>) {
+        if let Some(build) = new.iter().find(|build| build.interface().workers > 1 && self.threads > 1) {
             self.workers.get_or_init(|| build.loaded.start_workers(self.threads));
         }
-        let (build, mut builds) = (Arc::new(build), lock(&self.builds));
-        if builds.len() == MOST_BUILDS {
-            builds.remove(0);
-        }
-        builds.push(build.clone());
-        build
+        let mut builds = lock(&self.builds);
+        builds.extend(new.into_iter().map(Arc::new));
+        let excess = builds.len().saturating_sub(MOST_BUILDS);
+        builds.drain(..excess);
     }
 
+    /// The cheapest build that serves a call.
     fn loaded_build(&self, given: &[Option<Given<'_>>]) -> Option<Arc<Build>> {
         let mut builds = lock(&self.builds);
-        let found = builds.iter().rposition(|build| self.model.is_none() || build.serves(given))?;
+        let is_only = |build: &Build| self.model.is_none() && build.interface().boundary.is_none();
+        let cost = |number: &usize| builds[*number].interface().cost;
+        let mut order = Vec::from_iter(0..builds.len());
+        order.sort_by(|a, b| cost(a).total_cmp(&cost(b)));
+        let found = order.into_iter().find(|&number| is_only(&builds[number]) || builds[number].serves(given))?;
         builds[found..].rotate_left(1);
         builds.last().cloned()
     }
@@ -274,12 +299,19 @@ impl Session {
         if let Some(build) = self.loaded_build(given) {
             return Ok(build);
         }
-        let model = lock(self.model.as_ref().ok_or_else(|| Error::internal("a session has no build"))?);
+        let Some(mut model) = self.model.as_ref().map(lock) else {
+            // Only a ranged build can fail to serve, and its own check says why.
+            let builds = lock(&self.builds).clone();
+            builds.iter().try_for_each(|build| build.point(given).map(drop))?;
+            return Err(Error::invalid("the plan was not made for these inputs"));
+        };
         if let Some(made_meanwhile) = self.loaded_build(given) {
             return Ok(made_meanwhile);
         }
         let others = lock(&self.builds).clone();
-        Ok(self.keep(model.build(given, &others)?))
+        self.keep(model.builds(given, &others)?);
+        lock(&self.notices).append(&mut model.notices);
+        self.loaded_build(given).ok_or_else(|| Error::internal("a new build does not serve its call"))
     }
 
     fn take_arena(&self, interface: &Interface) -> Result<Block> {

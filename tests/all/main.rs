@@ -17,5 +17,6 @@ mod plan;
 mod property;
 mod rules;
 mod search;
+mod sizes;
 mod text;
 mod tutorial;

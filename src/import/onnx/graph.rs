@@ -8,12 +8,13 @@ use super::failure::{self, Failure, Failures, Problem};
 use super::item::Item;
 use super::node::Node;
 use super::ops::{self, Expansion};
+use super::ranged::Arithmetic;
 use super::small::{Small, SmallTypes};
 use super::{order, proto, tensor};
 use crate::error::{bail, ensure};
 use crate::import::constants::{Constants, Origin, Unknown};
 use crate::ir::limits::{MAX_NESTING, MAX_OPERATIONS};
-use crate::ir::{Builder, NodeKind, Op, Tensor, Value};
+use crate::ir::{Builder, NodeKind, Op, Size, Tensor, Value};
 use crate::{Error, ErrorKind, Result};
 
 /// The newest version of the standard operators whose meanings are known.
@@ -67,6 +68,9 @@ pub(super) struct Context<'m> {
     functions: Functions<'m>,
     frame: Frame<'m>,
     constants: Constants,
+    arithmetic: Arithmetic,
+    /// In a ranged program, each node after the number of operations that there were before it.
+    pub places: Vec<(usize, String)>,
     /// Stored tensors already added, since a body may be expanded many times.
     weights: FxHashMap<*const proto::Tensor, Value>,
     /// The nodes being expanded, outermost first.
@@ -94,6 +98,8 @@ impl<'m> Context<'m> {
             functions,
             frame: Frame { opset, scopes: Vec::new(), attributes: FxHashMap::default(), small: SmallTypes::default() },
             constants: Constants::new(inputs),
+            arithmetic: Arithmetic::default(),
+            places: Vec::new(),
             weights: FxHashMap::default(),
             path: Vec::new(),
             expanded: 0,
@@ -209,6 +215,9 @@ impl<'m> Context<'m> {
     /// Gives the `wanted` outputs of `node` their items, which are failures if it cannot be built.
     fn node(&mut self, b: &mut Builder, node: &'m proto::Node, wanted: &[bool]) {
         self.path.push(node);
+        if b.program().is_ranged() {
+            self.places.push((b.program().nodes.len(), format!("{} ({})", node.label(), node.op_type)));
+        }
         let outcome = self.expand(b, node, wanted).and_then(|results| self.named(b, node, wanted, results));
         let results = outcome.unwrap_or_else(|error| {
             let places = self.path.iter().map(|node| format!("{} ({})", node.label(), node.op_type));
@@ -267,6 +276,7 @@ impl<'m> Context<'m> {
             None if !is_standard(&node.domain) => NEWEST_OPSET,
             None => bail!(Invalid, "the model names no opset for this operator"),
         };
+        b.guess_from(&super::item::flatten(&inputs));
         let mut call = Node::new(self, node, opset, inputs, attributes, wanted.to_vec());
         let results = match expansion {
             Expansion::One(expand) => vec![Item::Tensor(expand(b, &mut call)?)],
@@ -364,8 +374,16 @@ impl<'m> Context<'m> {
         self.constants.constant(b.program(), value)
     }
 
+    /// The elements of `value`, if they are sizes and follow from a ranged dimension.
+    pub fn sizes(&mut self, b: &Builder, value: Value) -> Option<Vec<Size>> {
+        self.arithmetic.sizes(b.program(), &mut self.constants, value)
+    }
+
     /// `value`, as a leaf if it is a small constant.
     pub fn folded(&mut self, b: &mut Builder, value: Value) -> Result<Value> {
+        if let Some(tensor) = self.arithmetic.constant(b.program(), &mut self.constants, value) {
+            return b.weight(tensor);
+        }
         let node = b.program().node(value);
         let worth = !node.args.is_empty()
             && node.ty.elements() <= FOLDED_ELEMENTS
@@ -389,6 +407,7 @@ impl<'m> Context<'m> {
                 self.varies = true;
                 Error::new(ErrorKind::Unsupported, "it changes from trip to trip of a loop")
             }
+            Unknown::Ranged => Error::new(ErrorKind::Unsupported, "it depends on a ranged dimension"),
             Unknown::Failed(error) => error,
         })
     }

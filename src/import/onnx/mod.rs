@@ -1,6 +1,6 @@
 //! Reading ONNX models.
 //!
-//! A model is decoded, given static input types, and then expanded node by node into the primitives.
+//! A model is decoded, given input types, and then expanded node by node into the primitives.
 //! Shapes follow from the inputs alone: the model's annotations of other values are not relied on.
 
 mod control;
@@ -12,6 +12,7 @@ mod ops;
 mod order;
 mod outline;
 mod proto;
+mod ranged;
 mod signature;
 mod small;
 mod survey;
@@ -27,6 +28,7 @@ pub(super) use tensor::read_tensor;
 
 use self::graph::{Context, Functions};
 use self::item::Item;
+use self::ranged::{Attempt, Dims};
 use self::signature::{Binding, Parameter};
 use super::{LoadOptions, files};
 use crate::error::{bail, ensure};
@@ -37,19 +39,35 @@ use crate::{Error, Result};
 /// The program of the model in `bytes`, which came from `file`.
 pub(super) fn import(bytes: Bytes, file: Option<&Path>, options: &LoadOptions) -> Result<Program> {
     let (model, graph) = decode(bytes)?;
-    let functions = Functions::new(&model.functions)?;
-    survey::check_size(&graph, &functions)?;
-    let signature = signature::read(&graph, model.ir_version, options)?;
+    survey::check_size(&graph, &Functions::new(&model.functions)?)?;
+    let options = &options.settled()?;
+    let attempt = |dims: &Dims| {
+        let (mut b, mut places) = (Builder::new(), Vec::new());
+        let built = build(&mut b, (&model, &graph), file, options, dims, &mut places);
+        Attempt { mismatch: b.mismatch.take(), places, outcome: built.and_then(|()| b.finish()) }
+    };
+    if options.ranges.is_empty() { attempt(&Dims::default()).outcome } else { ranged::import(&graph, options, attempt) }
+}
 
-    let mut b = Builder::new();
+/// Builds the model in `b`, and notes in `places` where the operations of each node start.
+fn build(
+    b: &mut Builder,
+    (model, graph): (&proto::Model, &proto::Graph),
+    file: Option<&Path>,
+    options: &LoadOptions,
+    dims: &Dims,
+    places: &mut Vec<(usize, String)>,
+) -> Result<()> {
+    let functions = Functions::new(&model.functions)?;
+    let signature = signature::read(graph, model.ir_version, options, &dims.declare(b)?)?;
     let (mut parameters, mut values) = (Vec::new(), Vec::new());
-    for Parameter { name, ty, given, default } in signature.parameters {
+    for Parameter { name, ty, shape, given, default } in signature.parameters {
         let default = default.map(|stored| tensor::decode(stored, file)).transpose();
         let default = default.map_err(|error| error.at(format_args!("initializer `{name}`")))?;
         if let (None, Some(default)) = (&given, &default) {
             ensure!(*default.ty() == ty, "input `{name}` is {ty}, but its initializer is {}", default.ty());
         }
-        parameters.push(b.input(&name, ty.dtype, &ty.shape)?);
+        parameters.push(b.sized_input(&name, ty.dtype, &shape)?);
         b.inputs_mut()[values.len()].default = default.clone().filter(|default| *default.ty() == ty);
         values.push(given.or(default));
     }
@@ -65,15 +83,16 @@ pub(super) fn import(bytes: Bytes, file: Option<&Path>, options: &LoadOptions) -
         };
         inputs.push((name, item));
     }
-    let results = context.graph(&mut b, &graph, inputs, |_| true)?;
+    let results = context.graph(b, graph, inputs, |_| true)?;
+    *places = std::mem::take(&mut context.places);
     let failures: Vec<_> = results.iter().filter_map(Item::failure).collect();
     if !failures.is_empty() || !signature.open.is_empty() {
         return Err(context.failures.refusal(signature.open, failures));
     }
     for (output, item) in graph.outputs.iter().zip(results) {
-        declare_output(&mut b, output, item)?;
+        declare_output(b, output, item)?;
     }
-    b.finish()
+    Ok(())
 }
 
 /// A sequence becomes an output for each element, and an empty optional none.

@@ -10,7 +10,7 @@ use super::item::Item;
 use super::proto;
 use super::small::Small;
 use crate::error::{bail, ensure};
-use crate::ir::{Builder, DType, Tensor, Value};
+use crate::ir::{Builder, DType, Size, Tensor, Value};
 use crate::{Error, Result};
 
 /// The flags that any number but 0 sets. For the others, implementations differ on what 2 means.
@@ -238,6 +238,25 @@ impl<'c, 'm> Node<'c, 'm> {
         let fits = tensor.dtype().is_int() && tensor.shape().len() <= 1;
         ensure!(fits, "`{}` must be a list of integers, not {}", self.source.inputs[number], tensor.ty());
         Ok(tensor.scalars().map(|int| int.to_int().min(i64::MAX.into()) as i64).collect())
+    }
+
+    /// The same, where they may also follow from ranged dimensions.
+    pub fn decided_sizes(&mut self, b: &mut Builder, number: usize) -> Result<Vec<Size>> {
+        let value = self.input(number)?;
+        let is_list = b.ty(value)?.dtype.is_int() && b.ty(value)?.rank() <= 1;
+        match self.context.sizes(b, value).filter(|_| is_list) {
+            Some(sizes) => Ok(sizes),
+            None => Ok(self.decided_ints(b, number)?.into_iter().map(Size::number).collect()),
+        }
+    }
+
+    /// An input that is the shape of a tensor.
+    pub fn decided_shape(&mut self, b: &mut Builder, number: usize) -> Result<Vec<Size>> {
+        let shape = self.decided_sizes(b, number)?;
+        if let Some(size) = shape.iter().find(|size| !size.is_natural()) {
+            bail!(Invalid, "an extent cannot be {}", size.show(b.program().dims()));
+        }
+        Ok(shape)
     }
 
     /// An input that decides a shape, and is one integer that is not negative.

@@ -8,15 +8,17 @@ use rustc_hash::FxHashSet;
 use super::graph::Functions;
 use super::signature::{self, Binding, Signature};
 use super::{ops, proto, survey, tensor};
-use crate::Result;
 use crate::import::LoadOptions;
 use crate::import::outline::{Extent, Outline, Port};
+use crate::{Builder, Result};
 
 pub(in crate::import) fn outline(bytes: Bytes, file: Option<&Path>, options: &LoadOptions) -> Result<Outline> {
     let (model, graph) = super::decode(bytes.clone())?;
     let functions = Functions::new(&model.functions)?;
     survey::check_size(&graph, &functions)?;
-    let signature = signature::read(&graph, model.ir_version, options)?;
+    let mut b = Builder::new();
+    let sizes = options.ranges.iter().map(|(name, range)| Ok((&**name, b.dim(name, range.clone())?)));
+    let signature = signature::read(&graph, model.ir_version, options, &sizes.collect::<Result<_>>()?)?;
     let mut outputs = graph.outputs.iter().map(output_port).collect();
     // Only importing can word a refusal, or tell how many tensors a sequence or an optional comes to.
     let has_container = graph.outputs.iter().any(|info| info.ty.as_ref().is_some_and(|ty| ty.container.is_some()));
@@ -25,7 +27,7 @@ pub(in crate::import) fn outline(bytes: Bytes, file: Option<&Path>, options: &Lo
         outputs = program.outputs().map(|(name, ty)| Port::new(name, Some(ty.dtype), None)).collect();
     }
     let (is_bound, files) = (signature.open.is_empty(), external_files(&model, &graph));
-    Ok(Outline { inputs: signature.ports, outputs, is_bound, files })
+    Ok(Outline { inputs: signature.ports, outputs, is_bound, ranges: Vec::new(), files })
 }
 
 /// Whether the outputs need a missing operator or an unusable input, whichever branches are taken.

@@ -15,7 +15,8 @@ use crate::error::{bail, ensure};
 use crate::import::LoadOptions;
 use crate::import::inputs::Given;
 use crate::import::outline::{Extent, Port};
-use crate::ir::{Tensor, TensorType};
+use crate::ir::sizes::fixed;
+use crate::ir::{Size, Tensor, TensorType};
 use crate::{Error, ErrorKind, Result};
 
 /// The first IR version in which an initializer need not be listed as an input.
@@ -35,7 +36,9 @@ pub(super) struct Signature<'m> {
 /// An input of the program to be.
 pub(super) struct Parameter<'m> {
     pub name: String,
+    /// A ranged axis has its greatest length here.
     pub ty: TensorType,
+    pub shape: Vec<Size>,
     pub given: Option<Tensor>,
     pub default: Option<&'m proto::Tensor>,
 }
@@ -71,11 +74,18 @@ struct Axis<'m> {
 /// The extents that the user has stated, and that tensors imply.
 struct Extents<'a> {
     stated: &'a BTreeMap<String, usize>,
+    ranged: &'a BTreeMap<&'a str, Size>,
     /// For each symbol, the extents that its axes have been given one by one.
     seen: BTreeMap<&'a str, BTreeSet<usize>>,
 }
 
-pub(super) fn read<'m>(graph: &'m proto::Graph, ir_version: i64, options: &LoadOptions) -> Result<Signature<'m>> {
+/// `ranged` has the size of each dimension that `options` give a range.
+pub(super) fn read<'m>(
+    graph: &'m proto::Graph,
+    ir_version: i64,
+    options: &LoadOptions,
+    ranged: &BTreeMap<&str, Size>,
+) -> Result<Signature<'m>> {
     let mut stored: FxHashMap<&str, &proto::Tensor> = graph.initializers.iter().map(|t| (t.name.as_str(), t)).collect();
     let (mut declared, mut inputs) = (Vec::new(), Vec::new());
     for info in &graph.inputs {
@@ -88,7 +98,7 @@ pub(super) fn read<'m>(graph: &'m proto::Graph, ir_version: i64, options: &LoadO
     let assigned = options.inputs.assign(&Vec::from_iter(declared.iter().map(|d| (&*d.name, d.default.is_some()))));
     declared.iter_mut().zip(assigned).for_each(|(input, given)| input.given = given);
     check_dim_names(graph, &declared, options)?;
-    let extents = Extents::new(&declared, options);
+    let extents = Extents::new(&declared, options, ranged);
     declared.iter().try_for_each(|input| input.check(&extents))?;
 
     let (mut signature, mut unbound) = (Signature::default(), IndexMap::new());
@@ -184,7 +194,7 @@ fn check_dim_names(graph: &proto::Graph, declared: &[Declared], options: &LoadOp
     let containers = graph.inputs.iter().filter(|info| info.ty.as_ref().is_some_and(|ty| ty.container.is_some()));
     let mut names: BTreeSet<String> = containers.map(|info| format!("{}.length", info.name)).collect();
     names.extend(axes.iter().filter(|axis| axis.fixed.is_none()).map(|axis| axis.symbol.unwrap_or(&axis.key).into()));
-    for dim in options.dims.keys() {
+    for dim in options.dims.keys().chain(options.ranges.keys()) {
         if !axes.iter().any(|axis| axis.key == *dim) && !names.iter().any(|n| n == dim || terms(n).any(|t| t == dim)) {
             let known =
                 if names.is_empty() { "none".into() } else { format!("`{}`", Vec::from_iter(names).join("`, `")) };
@@ -205,7 +215,7 @@ fn terms(name: &str) -> impl Iterator<Item = &str> {
 }
 
 impl<'a> Extents<'a> {
-    fn new(declared: &[Declared<'a, '_>], options: &'a LoadOptions) -> Self {
+    fn new(declared: &[Declared<'a, '_>], options: &'a LoadOptions, ranged: &'a BTreeMap<&'a str, Size>) -> Self {
         let mut seen: BTreeMap<&str, BTreeSet<usize>> = BTreeMap::new();
         for input in declared {
             let axes = input.axes();
@@ -217,7 +227,7 @@ impl<'a> Extents<'a> {
                 }
             }
         }
-        Self { stated: &options.dims, seen }
+        Self { stated: &options.dims, ranged, seen }
     }
 
     /// The extent that `symbol` was stated to have, or else that all its known axes share.
@@ -231,6 +241,20 @@ impl<'a> Extents<'a> {
         let add = |sum: usize, term: &str| sum.checked_add(self.single(term).or_else(|| term.parse().ok())?);
         let named = || self.single(axis.symbol?).or_else(|| terms(axis.symbol?).try_fold(0, add));
         axis.fixed.or(self.stated.get(&axis.key).copied()).or_else(named)
+    }
+
+    /// The size of an axis that has a range, by its own name, its symbol's, or those that its symbol adds up.
+    fn range(&self, axis: &Axis) -> Option<Size> {
+        if axis.fixed.is_some() || self.stated.contains_key(&axis.key) {
+            return None;
+        }
+        let named = |name: &str| self.ranged.get(name).cloned();
+        let add = |sum: Size, term: &str| {
+            sum.plus(&named(term).or_else(|| self.single(term).or_else(|| term.parse().ok()).map(Size::from))?)
+        };
+        let symbol = axis.symbol.filter(|symbol| !self.stated.contains_key(*symbol));
+        let size = named(&axis.key).or_else(|| named(symbol?)).or_else(|| terms(symbol?).try_fold(0.into(), add));
+        size.filter(Size::is_ranged)
     }
 
     /// Whether a tensor may have this `extent`. It overrides a `--dim NAME` that some other axis follows.
@@ -274,6 +298,9 @@ impl<'m> Declared<'m, '_> {
     fn check(&self, extents: &Extents) -> Result<()> {
         let axes = self.axes();
         for axis in &axes {
+            if let (Some(fixed), true) = (axis.fixed, extents.ranged.contains_key(&*axis.key)) {
+                bail!(Invalid, "`--dim {}` is a range, but the model fixes that axis at {fixed}", axis.key);
+            }
             if let (Some(fixed), Some(&stated)) = (axis.fixed, extents.stated.get(&axis.key)) {
                 ensure!(fixed == stated, "`--dim {}` is {stated}, but the model fixes that axis at {fixed}", axis.key);
             }
@@ -304,13 +331,13 @@ impl<'m> Declared<'m, '_> {
         let (name, default, given) = (self.name.clone(), self.default, self.given.map(|given| given.tensor.clone()));
         let dtype = match (tensor::dtype(self.code().into()), &given) {
             (Err(error), _) if self.code() != 0 => return Ok(Some(Binding::Unusable(error))),
-            (_, Some(given)) => {
-                signature.parameters.push(Parameter {
-                    name,
-                    ty: given.ty().clone(),
-                    given: Some(given.clone()),
-                    default,
-                });
+            (_, Some(tensor)) => {
+                let mut shape = fixed(tensor.shape());
+                for (size, axis) in shape.iter_mut().zip(self.axes()) {
+                    *size = extents.range(&axis).unwrap_or(size.clone());
+                }
+                let (ty, given) = (tensor.ty().clone(), given.filter(|_| !shape.iter().any(Size::is_ranged)));
+                signature.parameters.push(Parameter { name, ty, shape, given, default });
                 return Ok(None);
             }
             (Ok(dtype), None) if self.dims().is_some() || default.is_some() => dtype,
@@ -323,7 +350,9 @@ impl<'m> Declared<'m, '_> {
         let stored = |axis: usize| usize::try_from(*default?.dims.get(axis)?).ok();
         let (axes, mut shape) = (self.axes(), Vec::new());
         for (number, axis) in axes.iter().enumerate() {
-            if let Some(extent) = extents.of(axis).or_else(|| stored(number)) {
+            if let Some(extent) =
+                extents.range(axis).or_else(|| extents.of(axis).or_else(|| stored(number)).map(Size::from))
+            {
                 shape.push(extent);
                 continue;
             }
@@ -338,10 +367,11 @@ impl<'m> Declared<'m, '_> {
             return Ok(Some(Binding::Open));
         }
         if self.dims().is_none() {
-            shape.extend((0..).map_while(stored));
+            shape.extend((0..).map_while(stored).map(Size::from));
         }
-        let ty = TensorType::new(dtype, shape).map_err(|error| error.at(format_args!("input `{name}`")))?;
-        signature.parameters.push(Parameter { name, ty, given, default });
+        let ty = TensorType::new(dtype, Vec::from_iter(shape.iter().map(Size::most)));
+        let ty = ty.map_err(|error| error.at(format_args!("input `{name}`")))?;
+        signature.parameters.push(Parameter { name, ty, shape, given, default });
         Ok(None)
     }
 }

@@ -1,8 +1,10 @@
 //! The top-level forms: `dim`, `input`, `weight`, `let` and `output`.
 //!
-//! A dimension's extent comes from the options, or else from a given input's shape, or else from its default.
+//! A dimension's extent or range comes from the options, or else from its own range, or else from a given input's
+//! shape, or else from its default.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::path::Path;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -16,7 +18,7 @@ use crate::error::bail;
 use crate::import::LoadOptions;
 use crate::import::inputs::Given;
 use crate::import::sexp::{Diagnostic, Form};
-use crate::{Builder, Program, Result, TensorType};
+use crate::{Builder, Input, Program, Result, Size, TensorType};
 
 pub(super) const INPUT_USAGE: &str = "input NAME DTYPE SHAPE :donate FLAG :default DATA :fixed DATA";
 const DECLARATIONS: [&str; 5] = ["dim", "input", "weight", "let", "output"];
@@ -91,7 +93,9 @@ impl<'a> Reader<'a> {
     }
 
     pub fn finish(self) -> Result<Program> {
-        if let Some(stray) = self.options.dims.keys().find(|dim| !self.dims.contains(dim.as_str())) {
+        if let Some(stray) =
+            self.options.dims.keys().chain(self.options.ranges.keys()).find(|dim| !self.dims.contains(dim.as_str()))
+        {
             let known = Vec::from_iter(self.dims.iter().map(|dim| format!("`{dim}`"))).join(", ");
             let known = if known.is_empty() { "none" } else { &known };
             bail!(Invalid, "`--dim {stray}` names no dimension of the program, which has {known}");
@@ -102,19 +106,26 @@ impl<'a> Reader<'a> {
     fn dim(&mut self, form: &'a Form) -> Parsed<()> {
         let bare = form.list().is_some_and(|items| items.len() == 2);
         let words = Call::new(form, if bare { "dim NAME" } else { "dim NAME DEFAULT" })?.attributes;
-        let (dim, default) = (name(words[0])?, words.get(1).map(|default| self.scope.size(default)).transpose()?);
+        let (dim, range) = (name(words[0])?, words.get(1).and_then(|word| range(word)));
+        let default = words.get(1).filter(|_| range.is_none()).map(|default| self.scope.size(default)).transpose()?;
         if self.dims.contains(dim) {
             return Err(words[0].error(format!("`{dim}` is a dimension already")).into());
         }
-        if self.bind_dim(dim, default) { Ok(()) } else { Err(unbound(words[0], &[dim]).into()) }
+        if self.bind_dim(dim, default, range).placed(form)? { Ok(()) } else { Err(unbound(words[0], &[dim]).into()) }
     }
 
-    /// Whether the dimension has an extent.
-    fn bind_dim(&mut self, dim: &'a str, default: Option<usize>) -> bool {
-        let extent = self.extents.get(dim).copied().or(default);
+    /// Whether the dimension has an extent or a range.
+    fn bind_dim(&mut self, dim: &'a str, default: Option<usize>, range: Option<RangeInclusive<usize>>) -> Result<bool> {
         self.dims.insert(dim);
-        self.scope.bind(dim, extent.map(|extent| Term::Number(Number::Whole(extent as i128))));
-        extent.is_some()
+        let range = self.options.ranges.get(dim).cloned().or(range.filter(|_| !self.options.dims.contains_key(dim)));
+        let size = match range {
+            Some(range) => Some(self.builder.dim(dim, range)?),
+            None => self.extents.get(dim).copied().or(default).map(Size::from),
+        };
+        let term =
+            |size: &Size| size.constant().map_or(Term::Size(size.clone()), |n| Term::Number(Number::Whole(n.into())));
+        self.scope.bind(dim, size.as_ref().map(term));
+        Ok(size.is_some())
     }
 
     fn ty(&self, call: &Call) -> Parsed<TensorType> {
@@ -125,18 +136,21 @@ impl<'a> Reader<'a> {
         let call = Call::new(form, INPUT_USAGE)?;
         let (input, shape) = (name(call.attributes[0])?, call.attributes[2]);
         let mut new = Vec::from_iter(shape.array().unwrap_or_default().iter().filter_map(|extent| name(extent).ok()));
-        new.retain(|dim| !self.scope.has(dim) && !self.bind_dim(dim, None));
+        new.retain(|dim| !self.scope.has(dim) && !self.bind_dim(dim, None, None).unwrap_or(false));
         if !new.is_empty() {
             return Err(unbound(shape, &new).into());
         }
-        let ty = self.ty(&call)?;
-        if let Some(given) = self.given.get(input).filter(|given| *given.tensor.ty() != ty) {
+        let sizes = self.scope.extents(shape)?;
+        let ty =
+            TensorType::new(dtype(call.attributes[1])?, Vec::from_iter(sizes.iter().map(Size::most))).placed(shape)?;
+        let declared = Input { ranged: sizes.iter().map(Size::is_ranged).collect(), ..Input::new(input, ty.clone()) };
+        if let Some(given) = self.given.get(input).filter(|given| !declared.admits(given.tensor.ty())) {
             return Err(given.misfit(input, &ty)).placed(form);
         }
         let data = |keyword| call.keyword(keyword).map(|form| data::tensor(&self.scope, form, &ty, self.folder));
         let (default, fixed) = (data(":default").transpose()?, data(":fixed").transpose()?);
         let donated = call.or(":donate", false, flag)?;
-        let value = self.builder.input(input, ty.dtype, &ty.shape).placed(call.attributes[0])?;
+        let value = self.builder.sized_input(input, ty.dtype, &sizes).placed(call.attributes[0])?;
         if let Some(declared) = self.builder.inputs_mut().last_mut() {
             (declared.donated, declared.default, declared.fixed) = (donated, default, fixed);
         }
@@ -161,6 +175,12 @@ impl<'a> Reader<'a> {
         let value = self.scope.tensor(&mut self.builder, call.operands.first().unwrap_or(&call.attributes[0]), None)?;
         self.builder.output(output, value).placed(form)
     }
+}
+
+/// The range that `form` is, if it is one such as `1..64`.
+pub(super) fn range(form: &Form) -> Option<RangeInclusive<usize>> {
+    let (low, high) = form.atom()?.split_once("..")?;
+    Some(low.parse().ok()?..=high.parse().ok()?)
 }
 
 fn unbound(form: &Form, dims: &[&str]) -> Diagnostic {

@@ -6,7 +6,10 @@ use super::call::Call;
 use super::scope::{Scope, Term, flag, name};
 use super::{Parsed, Placed, operators};
 use crate::import::sexp::Form;
-use crate::{Builder, DType, Error, Result, Scalar, TensorType, UnaryOp, Value};
+use crate::{Builder, DType, Error, Result, Scalar, Size, UnaryOp, Value};
+
+/// An element type and a shape.
+type Type = (DType, Vec<Size>);
 
 const LOOP_USAGE: &str = "loop CARRIED body… :count count :counter NAME :while NAME";
 
@@ -30,7 +33,7 @@ impl<'a> Scope<'a> {
 
     /// Binds `name`, and keeps it for reports unless it starts with `%`, as the printer's own names do.
     pub fn bind_named(&mut self, b: &mut Builder, name: &'a str, term: Term) {
-        if let (Term::Tensor(value), false) = (term, name.starts_with('%')) {
+        if let (&Term::Tensor(value), false) = (&term, name.starts_with('%')) {
             b.name(value, name);
         }
         self.bind(name, Some(term));
@@ -39,17 +42,20 @@ impl<'a> Scope<'a> {
     /// The one tensor that `form` gives. A number becomes a `dtype`, if there is one.
     pub fn tensor(&mut self, b: &mut Builder, form: &'a Form, dtype: Option<DType>) -> Parsed<Value> {
         let term = self.term(b, form)?;
-        materialize(b, term, dtype.map(|dtype| TensorType { dtype, shape: Vec::new() }).as_ref()).placed(form)
+        materialize(b, &term, dtype.map(|dtype| (dtype, Vec::new())).as_ref()).placed(form)
     }
 
     fn term(&mut self, b: &mut Builder, form: &'a Form) -> Parsed<Term> {
-        match self.terms(b, form)?[..] {
-            [term] => Ok(term),
-            ref terms => Err(form.error(format!("this gives {} values, where one is needed", terms.len())).into()),
+        match &self.terms(b, form)?[..] {
+            [term] => Ok(term.clone()),
+            terms => Err(form.error(format!("this gives {} values, where one is needed", terms.len())).into()),
         }
     }
 
     fn terms(&mut self, b: &mut Builder, form: &'a Form) -> Parsed<Vec<Term>> {
+        if let Some(size) = b.program().is_ranged().then(|| self.ranged(form)).flatten().filter(Size::is_ranged) {
+            return Ok(vec![Term::Size(size)]);
+        }
         match form.call() {
             Some(("do", _)) => self.body(b, &Call::new(form, "do body…")?.operands),
             Some(("if", _)) => self.branch(b, form),
@@ -149,20 +155,23 @@ fn unknown(form: &Form) -> crate::import::sexp::Diagnostic {
 }
 
 /// `term` as a tensor. A number fills the type `like`, or has rank 0 and its default type.
-fn materialize(b: &mut Builder, term: Term, like: Option<&TensorType>) -> Result<Value> {
-    match (term, like) {
-        (Term::Tensor(value), _) => Ok(value),
-        (Term::Number(number), Some(ty)) => b.full(number.typed(ty.dtype)?, &ty.shape),
-        (Term::Number(number), None) => b.full(number.typed(number.default_dtype())?, &[]),
-    }
+fn materialize(b: &mut Builder, term: &Term, like: Option<&Type>) -> Result<Value> {
+    let value = match term {
+        Term::Tensor(value) => return Ok(*value),
+        Term::Number(number) => b.full(number.typed(like.map_or(number.default_dtype(), |like| like.0))?, &[])?,
+        Term::Size(size) => {
+            b.size_value(size).and_then(|number| b.cast(number, like.map_or(DType::I64, |like| like.0)))?
+        }
+    };
+    b.sized_broadcast(value, like.map_or(&[], |like| &like.1))
 }
 
-fn materialize_all(b: &mut Builder, terms: &[Term], like: &[TensorType]) -> Result<Vec<Value>> {
-    terms.iter().enumerate().map(|(place, &term)| materialize(b, term, like.get(place))).collect()
+fn materialize_all(b: &mut Builder, terms: &[Term], like: &[Type]) -> Result<Vec<Value>> {
+    terms.iter().enumerate().map(|(place, term)| materialize(b, term, like.get(place))).collect()
 }
 
-fn types_of(b: &Builder, values: &[Value]) -> Result<Vec<TensorType>> {
-    values.iter().map(|&value| b.ty(value).cloned()).collect()
+fn types_of(b: &Builder, values: &[Value]) -> Result<Vec<Type>> {
+    values.iter().map(|&value| Ok((b.ty(value)?.dtype, b.sizes(value)?))).collect()
 }
 
 /// Carries a body's placed error past the builder, which knows only errors without a place.

@@ -51,7 +51,7 @@ impl<T> Placed<T> for Result<T> {
 /// # Ok::<(), eggja::Error>(())
 /// ```
 pub fn parse(source: &str, file_name: impl AsRef<Path>, options: &LoadOptions) -> Result<Program> {
-    let path = file_name.as_ref();
+    let (path, options) = (file_name.as_ref(), &options.settled()?);
     let source = Source { name: &path.to_string_lossy(), text: source };
     let forms = source.read()?;
     let mut reader = declaration::Reader::new(&forms, super::folder_of(path), options);

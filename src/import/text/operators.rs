@@ -5,6 +5,7 @@ use super::number::Number;
 use super::scope::{Scope, Term, choice, dtype, each, flag};
 use super::{Parsed, Placed};
 use crate::import::sexp::Form;
+use crate::ir::sizes::Walk;
 use crate::{BinaryOp, Builder, DType, Error, ReduceOp, Result, Scalar, UnaryOp, Value, Window};
 
 /// Every operator but the pointwise primitives, in the notation of [`Call`].
@@ -15,6 +16,7 @@ pub(super) const USAGES: &[&str] = &[
     "select condition yes no",
     "cast DTYPE x",
     "view SHAPE STRIDES OFFSET x",
+    "walk SHAPE STEPS STARTS x",
     "reshape SHAPE x",
     "transpose AXES x",
     "broadcast SHAPE x",
@@ -76,7 +78,11 @@ pub(super) fn apply(b: &mut Builder, scope: &Scope, form: &Form, call: &Call, te
         return Ok(Term::Number(number));
     }
     let cast = if name == "cast" { Some(dtype(call.attributes[0])?) } else { None };
-    let operands = typed(b, name, terms, cast).placed(form)?;
+    // Arithmetic on sizes and numbers alone is over the reals too, unless it gives a size.
+    let is_real = |term: &Term| !matches!(term, Term::Tensor(_));
+    let is_arithmetic = UnaryOp::from_name(name).is_some() || BinaryOp::from_name(name).is_some();
+    let reals = is_arithmetic && terms.iter().all(is_real) && terms.iter().any(|term| matches!(term, Term::Size(_)));
+    let operands = typed(b, name, terms, cast.or(reals.then_some(DType::F32))).placed(form)?;
     let value = match (UnaryOp::from_name(name), BinaryOp::from_name(name), &operands[..]) {
         (Some(op), _, &[x]) => b.unary(op, x),
         (_, Some(op), &[x, y]) => b.binary(op, x, y),
@@ -97,12 +103,15 @@ fn typed(b: &mut Builder, name: &str, terms: &[Term], mut shared: Option<DType>)
         match *term {
             Term::Tensor(value) => shared = shared.or(Some(b.ty(value)?.dtype)),
             Term::Number(number @ Number::Real(..)) => fallback = number.default_dtype(),
-            Term::Number(Number::Whole(_)) => {}
+            Term::Number(Number::Whole(_)) | Term::Size(_) => {}
         }
     }
     let tensor = |(place, term): (usize, &Term)| match *term {
         Term::Tensor(value) => Ok(value),
         Term::Number(number) => b.full(number.typed(own_type(place).or(shared).unwrap_or(fallback))?, &[]),
+        Term::Size(ref size) => {
+            b.size_value(size).and_then(|x| b.cast(x, own_type(place).or(shared).unwrap_or(fallback)))
+        }
     };
     terms.iter().enumerate().map(tensor).collect()
 }
@@ -118,20 +127,35 @@ fn listed(b: &mut Builder, scope: &Scope, form: &Form, call: &Call, operands: &[
     let axis = |form: &Form| scope.axis(form, rank);
     let last = rank.saturating_sub(1);
     Ok(match (name, &call.attributes[..], operands) {
-        ("literal", [ty, shape, number], []) => b.full(scope.scalar(number, dtype(ty)?)?, &scope.sizes(shape)?),
-        ("iota", [count], []) => b.iota(scope.size(count)?),
+        ("literal", [ty, shape, number], []) => {
+            let (number, shape) = (scope.scalar(number, dtype(ty)?)?, scope.extents(shape)?);
+            b.full(number, &[]).and_then(|one| b.sized_broadcast(one, &shape))
+        }
+        ("iota", [count], []) => b.sized_iota(&scope.extent(count)?),
         ("pin", [], &[x]) => b.pin(x),
         ("select", [], &[condition, yes, no]) => b.select(condition, yes, no),
         ("cast", [to], &[x]) => b.cast(x, dtype(to)?),
         ("view", [shape, strides, offset], &[x]) => {
             b.strided(x, &scope.sizes(shape)?, &each(strides, |stride| scope.integer(stride))?, scope.integer(offset)?)
         }
-        ("reshape", [shape], &[x]) => b.reshape(x, &scope.sizes(shape)?),
+        ("walk", [shape, steps, starts], &[x]) => {
+            let integers = |list: &Form| each(list, |number| scope.integer(number));
+            let (steps, starts) = (each(steps, integers)?, integers(starts)?);
+            if steps.len() != starts.len() {
+                return Err(form.error("`walk` needs as many starts as lists of steps").into());
+            }
+            b.walk(
+                x,
+                steps.into_iter().zip(starts).map(|(steps, start)| Walk { start, steps }).collect(),
+                &scope.extents(shape)?,
+            )
+        }
+        ("reshape", [shape], &[x]) => b.sized_reshape(x, &scope.extents(shape)?),
         ("transpose", [order], &[x]) => b.transpose(x, &each(order, axis)?),
-        ("broadcast", [shape], &[x]) => b.broadcast(x, &scope.sizes(shape)?),
+        ("broadcast", [shape], &[x]) => b.sized_broadcast(x, &scope.extents(shape)?),
         ("slice", [along, start, count], &[x]) => {
             let step = call.or(":step", 1, |step| scope.integer(step))?;
-            b.slice(x, axis(along)?, scope.size(start)?, scope.size(count)?, step)
+            b.sized_slice(x, axis(along)?, &scope.extent(start)?, &scope.extent(count)?, step)
         }
         ("pad", [edges], &[x]) => {
             let fill = call.or(":fill", Scalar::from_int(element, 0), |fill| scope.scalar(fill, element))?;

@@ -5,22 +5,27 @@ use std::path::Path;
 use rustc_hash::FxHashSet;
 
 use super::call::Call;
-use super::declaration::INPUT_USAGE;
+use super::declaration::{INPUT_USAGE, range};
 use super::expression::let_names;
 use super::scope::{dtype, flag, name};
-use crate::Result;
 use crate::import::LoadOptions;
 use crate::import::outline::{Extent, Outline, Port};
 use crate::import::sexp::{Form, Source};
+use crate::{Dim, Result};
 
 /// A form that is malformed is passed over, and reported when the program is loaded.
 pub(in crate::import) fn outline(text: &str, path: &Path, options: &LoadOptions) -> Result<Outline> {
     let forms = Source { name: &path.to_string_lossy(), text }.read()?;
     let mut outline = Outline::default();
-    let mut settled: FxHashSet<&str> = options.dims.keys().map(String::as_str).collect();
+    let mut settled: FxHashSet<&str> = options.dims.keys().chain(options.ranges.keys()).map(String::as_str).collect();
     for form in &forms {
         match form.call() {
-            Some(("dim", [dim, _default])) => settled.extend(name(dim).ok()),
+            Some(("dim", [dim, default])) => {
+                let Ok(dim) = name(dim) else { continue };
+                if settled.insert(dim) {
+                    outline.ranges.extend(range(default).and_then(|range| Dim::new(dim, range).ok()));
+                }
+            }
             Some(("let", [pattern, ..])) => settled.extend(let_names(pattern).unwrap_or_default()),
             Some(("output", [output, ..])) => {
                 outline.outputs.extend(name(output).map(|name| Port::new(name, None, None)))

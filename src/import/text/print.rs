@@ -8,8 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::scope::is_name;
 use crate::import::sexp::{is_delimiter, quote};
+use crate::ir::sizes::{SizedOp, Walk};
 use crate::ir::{Control, IndexMap, NodeKind, Op, Padding, Strided};
-use crate::{Program, Tensor, Value};
+use crate::{Program, Size, Tensor, Value};
 
 /// A longer tensor is written in hexadecimal, which is exact and reads back many times faster.
 const MAX_LISTED_ELEMENTS: usize = 256;
@@ -18,8 +19,11 @@ const MAX_LISTED_ELEMENTS: usize = 256;
 impl Display for Program {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let printer = Printer::new(self);
-        for input in &self.inputs {
-            write!(f, "(input {} {} {}", spell(&input.name), input.ty.dtype, array(&input.ty.shape))?;
+        for (name, dim) in printer.dims.iter().zip(self.dims()) {
+            writeln!(f, "(dim {name} {}..{})", dim.low, dim.high)?;
+        }
+        for (input, value) in self.inputs.iter().zip(self.input_values()) {
+            write!(f, "(input {} {} {}", spell(&input.name), input.ty.dtype, printer.shape(value))?;
             if input.donated {
                 f.write_str(" :donate true")?;
             }
@@ -42,13 +46,23 @@ struct Printer<'a> {
     members: FxHashMap<usize, Vec<Value>>,
     /// How each value is written where it is used; a control node's entry lists its results.
     names: FxHashMap<Value, String>,
+    /// How each ranged dimension is written.
+    dims: Vec<String>,
 }
 
 impl<'a> Printer<'a> {
     fn new(program: &'a Program) -> Self {
-        let mut printer = Self { program, members: FxHashMap::default(), names: FxHashMap::default() };
+        let mut printer =
+            Self { program, members: FxHashMap::default(), names: FxHashMap::default(), dims: Vec::new() };
         let mut needed = program.needed(program.outputs.iter().map(|&(_, value)| value));
         let mut taken: FxHashSet<String> = program.inputs.iter().map(|input| input.name.clone()).collect();
+        for dim in program.dims() {
+            let mut name = dim.name.clone();
+            while !taken.insert(name.clone()) {
+                name.push('%');
+            }
+            printer.dims.push(spell(&name));
+        }
         let mut suffixes: FxHashMap<&str, usize> = FxHashMap::default();
         for (index, node) in program.nodes.iter().enumerate() {
             let value = Value(index as u32);
@@ -76,7 +90,9 @@ impl<'a> Printer<'a> {
                     match node.kind {
                         NodeKind::Result(0) => drop(printer.names.insert(node.args[0], name.clone())),
                         NodeKind::Result(_) => printer.names.entry(node.args[0]).or_default().extend([" ", &name]),
-                        NodeKind::Op(_) => printer.members.entry(node.scope).or_default().push(value),
+                        NodeKind::Op(_) | NodeKind::Sized(_) => {
+                            printer.members.entry(node.scope).or_default().push(value)
+                        }
                         _ => {}
                     }
                     printer.names.insert(value, name);
@@ -107,6 +123,7 @@ impl<'a> Printer<'a> {
                     writeln!(f, "(weight {name} {} {} {data})", ty.dtype, array(&ty.shape))?;
                 }
                 NodeKind::Op(op) => writeln!(f, "{indent}(let {name} {})", self.operation(op, &node.args))?,
+                NodeKind::Sized(op) => writeln!(f, "{indent}(let {name} {})", self.sized(op, value))?,
                 NodeKind::Control(number) => {
                     write!(f, "{indent}(let ({name}) ")?;
                     self.control(f, &self.program.controls[*number], &format!("{indent}  "))?;
@@ -142,6 +159,35 @@ impl<'a> Printer<'a> {
                     value.iter().try_for_each(|&value| write!(f, " {keyword} {}", self.operand(value)))?;
                 }
                 body(f, *scope, next, indent)
+            }
+        }
+    }
+
+    fn size(&self, size: &Size) -> String {
+        let call = |op: &str, a: String, b: String| match op {
+            "floor-div" => format!("(floor (div {a} {b}))"),
+            _ => format!("({op} {a} {b})"),
+        };
+        size.spell(self.program.dims(), &self.dims, call)
+    }
+
+    fn shape(&self, value: Value) -> String {
+        array(self.program.sizes(value).iter().map(|size| self.size(size)))
+    }
+
+    fn sized(&self, op: &SizedOp, value: Value) -> String {
+        let (sizes, shape) = (self.program.sizes(value), self.shape(value));
+        let operand = self.operands(&self.program.node(value).args);
+        match op {
+            SizedOp::Number(size) => format!("(cast i64 {})", self.size(size)),
+            SizedOp::Iota => format!("(iota {})", self.size(&sizes[0])),
+            SizedOp::Reshape => format!("(reshape {shape}{operand})"),
+            SizedOp::Slice { axis, start, step } => {
+                format!("(slice {axis} {} {}{operand} :step {step})", self.size(start), self.size(&sizes[*axis]))
+            }
+            SizedOp::Walk(walks) => {
+                let steps = array(walks.iter().map(|walk: &Walk| array(&walk.steps)));
+                format!("(walk {shape} {steps} {}{operand})", array(walks.iter().map(|walk| walk.start)))
             }
         }
     }

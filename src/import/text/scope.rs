@@ -6,13 +6,15 @@ use rustc_hash::FxHashMap;
 use super::Parsed;
 use super::number::Number;
 use crate::import::sexp::{Diagnostic, Form};
-use crate::{BinaryOp, DType, Scalar, UnaryOp, Value};
+use crate::{BinaryOp, DType, Scalar, Size, UnaryOp, Value};
 
 /// What an expression comes to.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Term {
     Tensor(Value),
     Number(Number),
+    /// A whole number that follows from ranged dimensions. Like any number, it has no element type of its own.
+    Size(Size),
 }
 
 /// A later binding of a name hides an earlier one, until the body that made it ends.
@@ -85,7 +87,7 @@ impl<'a> Scope<'a> {
         }
         let name = name(form).map_err(|_| form.error("expected a name, a number or an operation"))?;
         let unknown = || form.error(format!("`{name}` is not defined")).suggest(name, self.terms.keys().copied());
-        self.terms.get(name).ok_or_else(unknown)?.ok_or(None)
+        self.terms.get(name).ok_or_else(unknown)?.clone().ok_or(None)
     }
 
     /// A number, a name for one, or arithmetic on those.
@@ -99,7 +101,7 @@ impl<'a> Scope<'a> {
             _ if form.list().or(form.array()).is_some() => None,
             _ => match self.word(form)? {
                 Term::Number(number) => Some(number),
-                Term::Tensor(_) => None,
+                Term::Tensor(_) | Term::Size(_) => None,
             },
         };
         Ok(number.ok_or_else(|| form.error("expected a number that is known before the program runs"))?)
@@ -126,6 +128,51 @@ impl<'a> Scope<'a> {
 
     pub fn sizes(&self, form: &Form) -> Parsed<Vec<usize>> {
         each(form, |item| self.size(item))
+    }
+
+    /// A length, which may follow from ranged dimensions. `(floor (div a b))` rounds one down.
+    pub fn extent(&self, form: &Form) -> Parsed<Size> {
+        match self.ranged(form) {
+            Some(size) if size.is_ranged() || self.number(form).is_err() => Ok(size),
+            _ => self.size(form).map(Size::from),
+        }
+    }
+
+    pub fn extents(&self, form: &Form) -> Parsed<Vec<Size>> {
+        each(form, |item| self.extent(item))
+    }
+
+    /// The size that `form` comes to, if it is arithmetic on sizes and whole numbers.
+    pub fn ranged(&self, form: &Form) -> Option<Size> {
+        match form.call() {
+            Some(("floor", [quotient])) => match quotient.call()? {
+                ("div", [a, b]) => self.ranged(a)?.over(&self.ranged(b)?),
+                _ => None,
+            },
+            Some((op, [a, b])) => {
+                let (a, b) = (self.ranged(a)?, self.ranged(b)?);
+                match BinaryOp::from_name(op)? {
+                    BinaryOp::Add => a.plus(&b),
+                    BinaryOp::Sub => a.minus(&b),
+                    BinaryOp::Mul => a.times(&b),
+                    BinaryOp::Div if b.bounds().0 > 0 => a.exactly_over(&b),
+                    BinaryOp::Min => a.min(&b),
+                    BinaryOp::Max => a.max(&b),
+                    _ => None,
+                }
+            }
+            Some(_) => None,
+            None => match form
+                .atom()
+                .and_then(Number::parse)
+                .map(Term::Number)
+                .or_else(|| self.terms.get(name(form).ok()?)?.clone())?
+            {
+                Term::Number(Number::Whole(whole)) => whole.try_into().ok().map(Size::number),
+                Term::Size(size) => Some(size),
+                _ => None,
+            },
+        }
     }
 
     /// `[[before after] …]`.

@@ -16,6 +16,10 @@ impl Builder {
 
     /// `x` read from the end of `axis`.
     pub(crate) fn reverse(&mut self, x: Value, axis: usize) -> Result<Value> {
+        if let Some(size) = self.sizes(x)?.get(axis).filter(|size| size.is_ranged()) {
+            let last = size.minus(&1.into()).ok_or_else(crate::ir::sizes::too_intricate)?;
+            return self.slice_that_fits(x, axis, &last, size.clone(), -1);
+        }
         let extent = self.ty(x)?.shape.get(axis).copied().unwrap_or(0);
         self.slice(x, axis, extent.saturating_sub(1), extent, -1)
     }

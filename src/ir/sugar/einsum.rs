@@ -4,7 +4,8 @@
 //! which operand is shared across a batch.
 
 use crate::error::{bail, ensure};
-use crate::ir::{Builder, Contraction, Op, ReduceOp, Value, row_major};
+use crate::ir::sizes::Walk;
+use crate::ir::{Builder, Contraction, Op, ReduceOp, Size, Value};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -38,12 +39,19 @@ impl Builder {
     /// column on the right.
     pub fn matmul(&mut self, a: Value, b: Value) -> Result<Value> {
         let (left, right) = (self.ty(a)?, self.ty(b)?);
-        let refusal = Error::invalid(format!("cannot multiply the matrices {left} and {right}"));
-        let inner = right.shape.get(right.rank().saturating_sub(2));
-        if inner.is_none() || left.shape.last() != inner || left.dtype != right.dtype {
+        let refusal =
+            Error::invalid(format!("cannot multiply the matrices {} and {}", self.show_type(a), self.show_type(b)));
+        let inner = right.rank().saturating_sub(2);
+        let [own, other] = [a, b].map(|value| self.program.sizes(value));
+        let (Some(columns), Some(rows), true) = (own.last(), other.get(inner), left.dtype == right.dtype) else {
+            return Err(refusal);
+        };
+        let ranks = (left.rank(), right.rank());
+        if columns != rows {
+            self.note_mismatch(columns, rows);
             return Err(refusal);
         }
-        let equation = match (left.rank(), right.rank()) {
+        let equation = match ranks {
             (1, 1) => "k,k->",
             (1, _) => "k,...kj->...j",
             (_, 1) => "...ik,k->...i",
@@ -88,15 +96,20 @@ impl Builder {
     fn contract_all(&mut self, operands: Vec<Operand>, result: &[Label]) -> Result<Value> {
         let mut extents = std::collections::BTreeMap::new();
         for operand in &operands {
-            for (&label, extent) in operand.labels.iter().zip(self.shape(operand.value)?) {
-                let common = extents.entry(label).or_insert(extent);
-                ensure!(*common == 1 || extent == 1 || *common == extent, "the extents {common} and {extent} differ");
-                *common = if extent == 1 { *common } else { extent };
+            for (&label, extent) in operand.labels.iter().zip(self.sizes(operand.value)?) {
+                let common: &mut Size = extents.entry(label).or_insert(extent.clone());
+                if common.fixed() == Some(1) {
+                    *common = extent;
+                } else if extent.fixed() != Some(1) && extent != *common {
+                    self.note_mismatch(common, &extent);
+                    let [common, extent] = [common, &extent].map(|size| size.show(self.program.dims()));
+                    bail!(Invalid, "the extents {common} and {extent} differ");
+                }
             }
         }
         let mut rest = Vec::new();
         for operand in operands.into_iter().rev() {
-            rest.push(self.distinct(&operand, |label| extents[&label])?);
+            rest.push(self.distinct(&operand, |label| extents[&label].clone())?);
         }
         let Some(mut total) = rest.pop() else { bail!(Invalid, "einsum needs an operand") };
         while let Some(next) = rest.pop() {
@@ -115,21 +128,19 @@ impl Builder {
     }
 
     /// The operand without its broadcast axes, and with the diagonal of each repeated label.
-    fn distinct(&mut self, operand: &Operand, extent: impl Fn(Label) -> usize) -> Result<Operand> {
-        let own = self.shape(operand.value)?;
-        let (mut labels, mut shape, mut strides) = (Vec::new(), Vec::new(), Vec::new());
-        for ((&label, &n), stride) in operand.labels.iter().zip(&own).zip(row_major(&own)) {
-            match labels.iter().position(|&seen| seen == label) {
-                _ if n != extent(label) => {}
-                Some(axis) => strides[axis] += stride,
-                None => {
-                    labels.push(label);
-                    shape.push(n);
-                    strides.push(stride);
-                }
+    fn distinct(&mut self, operand: &Operand, extent: impl Fn(Label) -> Size) -> Result<Operand> {
+        // For each of the operand's axes, the one that it becomes.
+        let (mut labels, mut shape, mut becomes) = (Vec::new(), Vec::new(), Vec::new());
+        for (&label, size) in operand.labels.iter().zip(self.sizes(operand.value)?) {
+            let is_kept = size == extent(label);
+            if is_kept && !labels.contains(&label) {
+                labels.push(label);
+                shape.push(size);
             }
+            becomes.push(labels.iter().position(|&seen| seen == label && is_kept));
         }
-        Ok(Operand { value: self.strided(operand.value, &shape, &strides, 0)?, labels })
+        let walks = becomes.into_iter().map(|axis| Walk::along(axis, shape.len())).collect();
+        Ok(Operand { value: self.walk(operand.value, walks, &shape)?, labels })
     }
 
     fn sum_out(&mut self, Operand { value, mut labels }: Operand, keep: impl Fn(&Label) -> bool) -> Result<Operand> {

@@ -12,7 +12,8 @@ pub(crate) use iterate::Step;
 pub(crate) use window::Sweep;
 pub use window::Window;
 
-use super::{BinaryOp, Builder, DType, ReduceOp, UnaryOp, Value};
+use super::sizes::too_intricate;
+use super::{BinaryOp, Builder, DType, ReduceOp, Size, UnaryOp, Value};
 use crate::Result;
 use crate::error::ensure;
 
@@ -95,9 +96,13 @@ impl Builder {
         };
         let x = self.cast(x, wide)?;
         let total = self.reduce(ReduceOp::Sum, x, axes)?;
-        let shape = self.shape(x)?;
-        let count: usize = axes.iter().map(|&axis| shape[axis]).product();
-        let mean = self.with_number(BinaryOp::Div, total, count as f64)?;
+        let shape = self.sizes(x)?;
+        let count = Size::of_all(axes.iter().map(|&axis| &shape[axis])).ok_or_else(too_intricate)?;
+        let count = match count.fixed() {
+            Some(count) => self.scalar(wide, count as f64)?,
+            None => self.size_value(&count).and_then(|count| self.cast(count, wide))?,
+        };
+        let mean = self.div(total, count)?;
         self.cast(mean, dtype)
     }
 
@@ -161,14 +166,14 @@ impl Builder {
 
     /// `x` with axes of extent 1 inserted, to lie at `axes` of the result.
     pub(crate) fn keep_axes(&mut self, x: Value, axes: &[usize]) -> Result<Value> {
-        let (mut shape, mut sorted) = (self.shape(x)?, axes.to_vec());
+        let (mut shape, mut sorted) = (self.sizes(x)?, axes.to_vec());
         sorted.sort_unstable();
         ensure!(sorted.is_sorted_by(|a, b| a < b), "the axes {axes:?} are not distinct");
         for axis in sorted {
             ensure!(axis <= shape.len(), "axis {axis} is out of range");
-            shape.insert(axis, 1);
+            shape.insert(axis, 1.into());
         }
-        self.reshape(x, &shape)
+        self.sized_reshape(x, &shape)
     }
 
     /// A number of rank 0 with the element type of `x`.

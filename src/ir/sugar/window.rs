@@ -5,7 +5,8 @@
 use crate::Result;
 use crate::error::{bail, ensure};
 use crate::ir::limits::MAX_ELEMENTS;
-use crate::ir::{Builder, Contraction, Op, ReduceOp, Scalar, Tensor, TensorType, Value, row_major};
+use crate::ir::sizes::{Walk, fixed, too_intricate};
+use crate::ir::{Builder, Contraction, Op, ReduceOp, Scalar, Size, Tensor, TensorType, Value};
 
 /// Along an axis with more positions, an average counts its taps when it runs, not in a table.
 const MAX_LISTED_COUNTS: usize = 1 << 16;
@@ -59,9 +60,14 @@ pub(crate) struct Sweep {
 }
 
 impl Sweep {
+    /// How many elements one window spans.
+    fn span(&self) -> usize {
+        (self.taps - 1) * self.dilation + 1
+    }
+
     /// How many elements, padding included, all the positions span.
     fn reach(&self) -> usize {
-        if self.positions == 0 { 0 } else { (self.positions - 1) * self.stride + (self.taps - 1) * self.dilation + 1 }
+        if self.positions == 0 { 0 } else { (self.positions - 1) * self.stride + self.span() }
     }
 
     /// How many taps at `position` lie in the padded coordinates `from..to`.
@@ -116,17 +122,17 @@ impl Builder {
             && filters.shape[0].is_multiple_of(groups);
         ensure!(fits, "cannot convolve {ty} with the filters {filters} in {groups} groups");
         let (count, channels, kernel) = (filters.shape[0], filters.shape[1], &filters.shape[2..]);
-        let sweeps = window.sweeps(&ty.shape, kernel)?;
+        let sweeps = self.sweeps(x, window, kernel)?;
         let (x, mut weight) = (self.widen(x)?, self.widen(weight)?);
         let mut patches = self.windows(x, &sweeps, Scalar::from_int(ty.dtype, 0))?;
+        let shape = self.sizes(patches)?;
         let [n, g, c, m] = [0, 1, 2, 3];
         let positions: Vec<usize> = (0..kernel.len()).map(|axis| 4 + 2 * axis).collect();
         let taps: Vec<usize> = positions.iter().map(|label| label + 1).collect();
         let mut group = vec![];
         if groups > 1 {
             group.push(g);
-            patches =
-                self.reshape(patches, &[&[ty.shape[0], groups, channels], &self.shape(patches)?[2..]].concat())?;
+            patches = self.sized_reshape(patches, &[&shape[..1], &fixed(&[groups, channels]), &shape[2..]].concat())?;
             weight = self.reshape(weight, &[&[groups, count / groups, channels], kernel].concat())?;
         }
         let spec = Contraction::new(
@@ -135,8 +141,7 @@ impl Builder {
             &[&[n], &group[..], &[m], &positions].concat(),
         )?;
         let sums = self.apply(Op::Contract(spec), &[patches, weight])?;
-        let shape: Vec<usize> = [ty.shape[0], count].into_iter().chain(sweeps.iter().map(|s| s.positions)).collect();
-        let mut result = self.reshape(sums, &shape)?;
+        let mut result = self.sized_reshape(sums, &[&shape[..1], &[count.into()], &shape[2..ty.rank()]].concat())?;
         if let Some(bias) = bias {
             let given = self.ty(bias)?;
             ensure!(given.shape == [count] && given.dtype == ty.dtype, "the bias {given} does not fit {filters}");
@@ -149,12 +154,12 @@ impl Builder {
 
     /// The maximum of each window of extents `kernel`. Padding never wins.
     pub fn max_pool(&mut self, x: Value, kernel: &[usize], window: &Window) -> Result<Value> {
-        self.pool(ReduceOp::Max, x, &window.sweeps(&self.shape(x)?, kernel)?)
+        self.pool(ReduceOp::Max, x, &self.sweeps(x, window, kernel)?)
     }
 
     /// The mean of each window of extents `kernel`.
     pub fn avg_pool(&mut self, x: Value, kernel: &[usize], window: &Window) -> Result<Value> {
-        let sweeps = window.sweeps(&self.shape(x)?, kernel)?;
+        let sweeps = self.sweeps(x, window, kernel)?;
         self.widened(x, |b, x| {
             let (dtype, sums) = (b.ty(x)?.dtype, b.pool(ReduceOp::Sum, x, &sweeps)?);
             // The number of taps that count is a product over the axes, and mostly one number.
@@ -162,6 +167,15 @@ impl Builder {
             for (axis, sweep) in sweeps.iter().enumerate() {
                 let end = sweep.pads.0 + sweep.extent;
                 let (from, to) = if window.count_padding { (0, end + sweep.pads.1) } else { (sweep.pads.0, end) };
+                let size = b.sizes(x)?.swap_remove(axis + 2);
+                if size.is_ranged() && !window.count_padding && sweep.pads != (0, 0) {
+                    let one = b.scalar(dtype, 1.0)?;
+                    let ones = b.sized_broadcast(one, &[1.into(), 1.into(), size])?;
+                    let counts = b.pool(ReduceOp::Sum, ones, &[*sweep])?;
+                    let shape = [&b.sizes(counts)?[2..], &fixed(&vec![1; sweeps.len() - axis - 1])].concat();
+                    varying.push(b.sized_reshape(counts, &shape)?);
+                    continue;
+                }
                 if from == 0 && sweep.reach() <= to {
                     uniform *= sweep.taps;
                     continue;
@@ -185,6 +199,13 @@ impl Builder {
         })
     }
 
+    fn sweeps(&self, x: Value, window: &Window, kernel: &[usize]) -> Result<Vec<Sweep>> {
+        if window.ceil_mode && self.sizes(x)?.iter().skip(2).any(Size::is_ranged) {
+            bail!(Unsupported, "a window cannot round its positions up along a ranged axis");
+        }
+        window.sweeps(&self.shape(x)?, kernel)
+    }
+
     /// The fold of each window.
     pub(crate) fn pool(&mut self, op: ReduceOp, x: Value, sweeps: &[Sweep]) -> Result<Value> {
         let windows = self.windows(x, sweeps, op.identity(self.ty(x)?.dtype))?;
@@ -196,15 +217,20 @@ impl Builder {
         let after = |sweep: &Sweep| sweep.pads.1.max(sweep.reach().saturating_sub(sweep.pads.0 + sweep.extent));
         let edges: Vec<_> = [(0, 0); 2].into_iter().chain(sweeps.iter().map(|s| (s.pads.0, after(s)))).collect();
         let padded = self.pad(x, &edges, fill)?;
-        let whole = self.shape(padded)?;
-        let dense = row_major(&whole);
-        let spatial = || sweeps.iter().zip(&dense[2..]);
-        let (shape, strides): (Vec<usize>, Vec<i64>) = [(whole[0], dense[0]), (whole[1], dense[1])]
-            .into_iter()
-            .chain(spatial().map(|(sweep, unit)| (sweep.positions, unit.saturating_mul(sweep.stride as i64))))
-            .chain(spatial().map(|(sweep, unit)| (sweep.taps, unit.saturating_mul(sweep.dilation as i64))))
-            .unzip();
-        self.strided(padded, &shape, &strides, 0)
+        let (whole, rank) = (self.sizes(padded)?, 2 + 2 * sweeps.len());
+        let mut shape = [&whole[..], &fixed(&Vec::from_iter(sweeps.iter().map(|sweep| sweep.taps)))].concat();
+        let mut walks = Vec::from_iter((0..whole.len()).map(|axis| Walk::along(Some(axis), rank)));
+        for (axis, sweep) in (2..).zip(sweeps) {
+            walks[axis].steps[axis] = sweep.stride as i64;
+            walks[axis].steps[axis + sweeps.len()] = sweep.dilation as i64;
+            shape[axis] = sweep.positions.into();
+            if whole[axis].is_ranged() {
+                let spare = whole[axis].plus(&Size::number(sweep.stride as i64 - sweep.span() as i64));
+                shape[axis] = spare.and_then(|spare| spare.over(&sweep.stride.into())).ok_or_else(too_intricate)?;
+            }
+        }
+        // Each window fits by the count of the positions.
+        self.walk_that_fits(padded, walks, &shape)
     }
 }
 

@@ -3,7 +3,7 @@
 //! An `f32` sum that would give one accumulator too many terms accumulates in `f64`, so its error does not
 //! grow with its length.
 
-use super::nest::{Nest, Run, periods};
+use super::nest::{Nest, periods};
 use super::{Lowering, nested, trips};
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp};
@@ -36,10 +36,13 @@ impl Lowering<'_> {
         let terms = folded.saturating_mul(sweep.lane.as_ref().map_or(1, |lane| lane.extent.div_ceil(width)));
         let dtype = self.accumulator(&nest, op, terms);
         let runs = match &sweep.lane {
-            Some(lane) => periods(sweep, lane.var, lane.extent, width),
-            None => vec![Run { repeats: 1, sweep: sweep.clone() }],
+            Some(lane) if lane.clip.is_some() => clipped_periods(sweep, lane, width),
+            Some(lane) => {
+                periods(sweep, lane.var, lane.extent, width).into_iter().map(|run| (run.loops(), run.sweep)).collect()
+            }
+            None => vec![(Vec::new(), sweep.clone())],
         };
-        let parts = runs.into_iter().map(|run| part([&nest.folds[..], &run.loops()].concat(), run.sweep, term, dtype));
+        let parts = runs.into_iter().map(|(loops, run)| part([&nest.folds[..], &loops].concat(), run, term, dtype));
         let finish = Sweep::of_accumulators(None, dtype, &self.memories, sweep.store.memory, sweep.store.at.clone());
         let fold = Fold { op, dtype, width, form, parts: parts.collect(), ending: Ending::Total, finish };
         let fold = vec![Stmt::Fold(Box::new(fold))];
@@ -127,6 +130,21 @@ impl Lowering<'_> {
         }
         out
     }
+}
+
+/// The clipped `lane` loop of `sweep` as whole periods and what is left, each with the loops around it.
+fn clipped_periods(sweep: &Sweep, lane: &Loop, period: usize) -> Vec<(Vec<Loop>, Sweep)> {
+    let (first, end) = lane.range();
+    let (whole, rest) = end.plus(&first, -1).clamped(0, lane.extent as i64).div_mod(period as i64);
+    let from = |start: Index, own: Loop| {
+        let counter = own.counter().plus(&start, 1);
+        sweep.with(own, &|var| (var == lane.var).then(|| counter.clone()))
+    };
+    let up_to = |var, extent, end| Loop { var, extent, clip: Some(Clip { first: Index::default(), end }) };
+    let repeats = up_to(Var::Repeat, lane.extent / period, whole.clone());
+    let periods = from(first.clone().plus(&repeats.counter(), period as i64), Loop::whole(lane.var, period));
+    let last = from(first.plus(&whole, period as i64), up_to(lane.var, period.min(lane.extent), rest));
+    vec![(vec![repeats], periods), (Vec::new(), last)]
 }
 
 /// The lane loop of `sweep` in groups of at most `most` columns, each kind with the loop over such groups.

@@ -11,6 +11,15 @@ use crate::loops::{Blocks, Jam, Loop, Sweep, TRANSPOSED_ROWS};
 impl Jam {
     /// Blocks of at most `most` rows, as even as can be.
     pub(super) fn even(over: Loop, most: usize) -> Self {
+        if over.is_sized() {
+            // Any number of rows may be needed: as many of the tallest as fit, and the rest in powers of two.
+            let tallest = most.clamp(1, over.extent);
+            let shorter = (1..usize::BITS).map(|bit| (1 << bit, 1)).take_while(|&(rows, _)| rows < tallest);
+            let blocks = Vec::from_iter(
+                [(tallest, over.extent / tallest)].into_iter().chain(Vec::from_iter(shorter).into_iter().rev()),
+            );
+            return Self::new(over, &blocks);
+        }
         let blocks = crate::kernel::contract::even_blocks(over.extent, most);
         Self::new(over, &blocks)
     }

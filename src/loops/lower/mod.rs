@@ -11,7 +11,9 @@ mod jam;
 mod nest;
 mod tile;
 
-use super::{Body, Delivery, Loop, Loops, Memory, Pass, Place, Spread, Stmt, Store, Sweep, Term, Update, Value};
+use super::{
+    Body, Clip, Clipping, Delivery, Loop, Loops, Memory, Pass, Place, Spread, Stmt, Store, Sweep, Term, Update, Value,
+};
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp, Scalar, row_major};
 use crate::kernel::profile::{Items, Writes};
@@ -39,6 +41,18 @@ impl Destination {
 
 /// The loops of `kernel`, which has a destination for each result.
 pub(crate) fn lower(kernel: &Kernel, destinations: &[Destination], profile: &Profile) -> Loops {
+    lower_clipped(kernel, destinations, &Clipping::default(), profile)
+}
+
+/// The same for a launch that needs only a part of the kernel's work. A GPU does it all.
+pub(crate) fn lower_clipped(
+    kernel: &Kernel,
+    destinations: &[Destination],
+    clipping: &Clipping,
+    profile: &Profile,
+) -> Loops {
+    let settled = if profile.forms.items == Items::Boxes { clipping.settle(kernel) } else { None };
+    let kernel = settled.as_ref().unwrap_or(kernel);
     let in_place = destinations.iter().any(|destination| matches!(destination, Destination::InPlace(_)));
     let stages: Vec<&Stage> = kernel.stages_to_run(in_place).collect();
     if profile.forms.items == Items::Elements && !stages.is_empty() {
@@ -46,7 +60,7 @@ pub(crate) fn lower(kernel: &Kernel, destinations: &[Destination], profile: &Pro
     }
     let spread = spread(kernel, destinations, profile);
     let memories = memories(kernel, destinations, profile, &spread);
-    let lowering = Lowering { kernel, profile, memories };
+    let lowering = Lowering { kernel, clipping, profile, memories };
     let passes = if spread == Spread::Elements {
         let pass = |stage: &&Stage| {
             Some(Pass { grid: Vec::new(), spread: Spread::Elements, body: lowering.by_element(stage)? })
@@ -146,11 +160,17 @@ fn local_within(kernel: &Kernel, result: ArrayId, profile: &Profile) -> Option<A
 /// What the lowering of each stage needs.
 struct Lowering<'a> {
     kernel: &'a Kernel,
+    clipping: &'a Clipping,
     profile: &'a Profile,
     memories: Vec<Memory>,
 }
 
 impl Lowering<'_> {
+    /// The steps that the launch needs of the loop of `stage` with this number, unless it needs all.
+    fn clip(&self, stage: &Stage, number: usize) -> Option<&Clip> {
+        self.clipping.of(self.kernel.stages.iter().position(|own| std::ptr::eq(own, stage))?, number)
+    }
+
     /// Where the element `at` of an array is in its memory.
     fn address(&self, array: ArrayId, at: &[Index]) -> Index {
         let own = &self.kernel.arrays[array];

@@ -70,7 +70,8 @@ impl Lowering<'_> {
             let own = match number < rank {
                 true => Loop::along(var, &target.region[number], target.ty.shape[number]),
                 false => Loop::whole(var, extent),
-            };
+            }
+            .within(self.clip(stage, number));
             match number {
                 _ if extent == 1
                     && own.clip.is_none()

@@ -36,6 +36,8 @@ struct Tiles {
 #[derive(Clone, Copy)]
 struct Sum<'a> {
     lane: &'a Loop,
+    /// Whether the target ends within a panel, for some item.
+    is_ragged: bool,
     /// The width of a whole panel.
     columns: usize,
     steps: &'a [Loop],
@@ -89,7 +91,10 @@ impl Lowering<'_> {
             Some(border) => self.declare_with_border(target, border, out),
             None => self.declare(target, (!blocks.is_empty()).then(|| ReduceOp::Sum.identity(dtype)), out),
         }
-        let sum = Sum { lane: &lane, columns, steps: &steps, load, term, dtype };
+        let own = &self.kernel.arrays[stage.target];
+        let is_cut = |axis: usize| own.region[axis].clipped(own.ty.shape[axis]).1;
+        let is_ragged = stage.lane.is_some_and(is_cut) || !lane.extent.is_multiple_of(columns);
+        let sum = Sum { lane: &lane, is_ragged, columns, steps: &steps, load, term, dtype };
         let panels =
             Panels::of(&lane, columns).into_iter().flat_map(|panels| self.panels(&sum, &tiles, panels, took_next));
         out.extend(nested(&batches, nested(&blocks, panels.collect())));
@@ -111,7 +116,7 @@ impl Lowering<'_> {
         let clip = panels
             .over
             .as_ref()
-            .filter(|_| exact && lane.clip.is_some())
+            .filter(|_| exact && lane.clip.is_some() && sum.is_ragged)
             .map(|over| Clip { first: Index::default(), end: lane.range().1.plus(&over.counter(), -(columns as i64)) });
         let finish = tiles.finish.with(Loop { var: Var::Column, extent: panels.width, clip }, &at);
         // The last panel is summed in whole vectors, which the operand's padding allows.
@@ -171,7 +176,9 @@ impl Lowering<'_> {
         let over = Loop::whole(Var::Block, extent.div_ceil(length));
         let end = over.counter().scaled(-(length as i64)).offset(extent as i64);
         let clip = (!extent.is_multiple_of(length)).then(|| Clip { first: Index::default(), end });
-        steps[cut] = Loop { var, extent: length, clip };
+        let in_block = |bound: &Index| bound.clone().plus(&over.counter(), -(length as i64));
+        let needed = steps[cut].clip.as_ref().map(|own| Clip { first: in_block(&own.first), end: in_block(&own.end) });
+        steps[cut] = Loop { var, extent: length, clip }.within(needed.as_ref());
         let counter = steps[cut].counter().plus(&over.counter(), length as i64);
         *body = body.map_indices(|index| index.substitute(&|other| (other == var).then(|| counter.clone())));
         steps.drain(..cut).chain([over]).collect()
@@ -187,6 +194,9 @@ impl Lowering<'_> {
         columns: usize,
     ) -> Option<Tiles> {
         if lane.clip.is_some() && self.profile.forms.vectors != Vectors::Explicit {
+            return None;
+        }
+        if !self.covers_reader(stage, later.first()?) {
             return None;
         }
         let next = epilogue::of(self.kernel, stage, later, self.profile)?;
@@ -208,6 +218,20 @@ impl Lowering<'_> {
         // A border is filled beforehand, which must not destroy what the tiles read or another stage wrote.
         let may_fill = next.border.is_none() || place(next.target) == Place::Local(next.target);
         (contiguous && apart && may_fill).then(|| Tiles { finish, border: next.border, ..plain.clone() })
+    }
+
+    /// Whether the steps that are needed of `stage` reach every element that is needed of `reader`. They need not, where
+    /// a mask gives some of those a value.
+    fn covers_reader(&self, stage: &Stage, reader: &Stage) -> bool {
+        let Some((_, at)) = reader.loads().find(|load| load.0 == stage.target) else { return false };
+        let (region, extents) = (&self.kernel.arrays[stage.target].region, self.kernel.loop_extents(reader));
+        (0..region.len()).all(|axis| {
+            let is_alike = |(number, counter): (usize, &Index)| {
+                counter.clone().plus(&region[axis].origin, 1) == at[axis]
+                    && self.clip(reader, number) == self.clip(stage, axis)
+            };
+            self.clip(stage, axis).is_none() || Index::loops(0, &extents).iter().enumerate().any(is_alike)
+        })
     }
 
     /// Cuts `tiles`, which take `depth` steps, into blocks of at most `most` rows.
@@ -340,7 +364,7 @@ impl Panels {
         let (count, rest) = (lane.extent / columns, lane.extent % columns);
         if lane.clip.is_some() {
             let end = lane.range().1.offset(columns as i64 - 1).div_mod(columns as i64).0;
-            let clip = Some(Clip { first: Index::default(), end });
+            let clip = Some(Clip { first: lane.range().0.div_mod(columns as i64).0, end });
             let over = Loop { var: lane.var, extent: lane.extent.div_ceil(columns), clip };
             return vec![Self { over: Some(over), only: None, width: columns }];
         }
@@ -377,9 +401,10 @@ fn joined(folds: &[Loop], body: &mut Body, vectors: usize) -> Vec<Loop> {
     let mut joined: Vec<Loop> = Vec::new();
     for fold in inward {
         let continues = |inner: &&mut Loop| {
-            body.indices().all(|at| {
-                at.stride(inner.var).is_some_and(|near| at.stride(fold.var) == Some(near * inner.extent as i64))
-            })
+            inner.clip.is_none()
+                && body.indices().all(|at| {
+                    at.stride(inner.var).is_some_and(|near| at.stride(fold.var) == Some(near * inner.extent as i64))
+                })
         };
         let Some(inner) = joined.last_mut().filter(continues) else {
             joined.push(fold);

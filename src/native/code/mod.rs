@@ -11,13 +11,16 @@ mod vector;
 
 use std::fmt::Write;
 
+use rustc_hash::FxHashMap;
 use sha2::{Digest, Sha256};
 
-use crate::ir::DType;
-use crate::ir::index::Var;
+use crate::ir::index::{Index, Var};
+use crate::ir::{DType, Size};
 use crate::kernel::{Emitter, Profile, Target};
-use crate::loops::Loops;
+use crate::loops::{Loops, sizes_in};
 use crate::plan::Plan;
+
+const INDEX_ARITHMETIC: &str = include_str!("index.h");
 
 /// The C functions of a plan, and the call that each of its launches makes.
 pub(crate) struct Functions {
@@ -29,7 +32,7 @@ pub(crate) struct Functions {
 /// `EGGJA_KERNEL int NAME(char *const *arrays, int64_t first, int64_t last, struct eggja_fault *fault)`.
 ///
 /// It runs the work items `first..last` and returns 0, or fills `*fault` and returns 1. `arrays` has the
-/// address of each array of the kernel.
+/// address of each array of the kernel, and then that of the run-time sizes. Only the items that those need are numbered.
 pub(crate) struct Function {
     /// From a hash of its body, so equal functions have one name in every plan.
     pub name: String,
@@ -39,6 +42,8 @@ pub(crate) struct Function {
 pub(crate) struct Call {
     pub function: usize,
     pub items: usize,
+    /// The body of a C function of `sizes` that counts the items which are needed, unless all are.
+    pub count: Option<String>,
     /// The bytes to add to the address of each array's buffer.
     pub offsets: Vec<usize>,
 }
@@ -47,7 +52,7 @@ pub(crate) struct Call {
 pub(crate) fn prelude(target: &Target) -> String {
     let lanes = Profile::for_emitter(target, Emitter::Native).lanes(DType::F32);
     let headers = [include_str!("prelude.h"), include_str!("math.h"), include_str!("narrow.h"), include_str!("dot.h")];
-    format!("#define LANES {lanes}\n\n{}\n", headers.join("\n"))
+    format!("#define LANES {lanes}\n\n{INDEX_ARITHMETIC}\n{}\n", headers.join("\n"))
 }
 
 pub(crate) fn functions(plan: &Plan) -> Functions {
@@ -55,20 +60,42 @@ pub(crate) fn functions(plan: &Plan) -> Functions {
     let lowered = plan.lower(&profile);
     // Loops that differ only in the sizes of their memories have one text.
     let mut bodies = indexmap::IndexSet::new();
-    let numbers = Vec::from_iter(lowered.loops.iter().map(|loops| bodies.insert_full(body(loops, &profile)).0));
+    let mut numbers = FxHashMap::default();
     let calls = lowered.launches.iter().map(|launch| {
         let loops = &lowered.loops[launch.loops];
         let offsets = launch.offsets.iter().zip(&loops.memories).map(|(offset, memory)| offset * memory.dtype.size());
         let items = loops.passes.iter().filter(|pass| !pass.body.is_empty()).map(|pass| pass.items()).sum();
-        Call { function: numbers[launch.loops], items, offsets: offsets.collect() }
+        let write = || bodies.insert_full(body(loops, &launch.items, &profile)).0;
+        let counts =
+            Vec::from_iter(launch.items.iter().map(|count| format!("({})", index::spell(count, &size_in_array))));
+        let count = (!counts.is_empty()).then(|| format!("return {};", counts.join(" * ")));
+        Call {
+            function: *numbers.entry((launch.loops, &launch.items)).or_insert_with(write),
+            count,
+            items,
+            offsets: offsets.collect(),
+        }
     });
+    let calls = calls.collect();
     let function = |body: String| {
         let name =
             Sha256::digest(&body)[..8].iter().fold("kernel_".to_string(), |name, byte| format!("{name}{byte:02x}"));
         let parameters = "char *const *arrays, int64_t first, int64_t last, struct eggja_fault *fault";
         Function { text: format!("EGGJA_KERNEL int {name}({parameters}) {{\n{body}}}\n"), name }
     };
-    Functions { calls: calls.collect(), functions: bodies.into_iter().map(function).collect() }
+    Functions { calls, functions: bodies.into_iter().map(function).collect() }
+}
+
+/// `size` as a C expression over the array `sizes`.
+pub(super) fn size_in_c(size: &Size) -> String {
+    let (scale, factors) = size.parts();
+    factors.iter().fold(format!("({scale}ll)"), |product, factor| {
+        format!("{product} * ({})", index::spell(factor, &size_in_array))
+    })
+}
+
+fn size_in_array(var: Var) -> String {
+    if let Var::Size(dim) = var { format!("sizes[{dim}]") } else { var.to_string() }
 }
 
 /// Writes the body of one function.
@@ -82,7 +109,8 @@ struct Writer<'a> {
     lanes: usize,
 }
 
-fn body(loops: &Loops, profile: &Profile) -> String {
+/// `counts` has the items that are needed along each axis of the grid, unless all are.
+fn body(loops: &Loops, counts: &[Index], profile: &Profile) -> String {
     let mut writer = Writer { text: String::new(), depth: 1, values: 0, loops, lanes: profile.lanes(DType::F32) };
     for (number, memory) in loops.memories.iter().enumerate() {
         if loops.memories[..number].iter().all(|earlier| earlier.place != memory.place) {
@@ -90,10 +118,18 @@ fn body(loops: &Loops, profile: &Profile) -> String {
             writer.line(format_args!("{ty} *const {} = ({ty} *)arrays[{number}];", memory.place));
         }
     }
+    for size in loops.sizes().union(&sizes_in(counts)) {
+        writer.line(format_args!("const i64 size{size} = ((const i64 *)arrays[{}])[{size}];", loops.memories.len()));
+    }
     // The native profile gives a kernel one pass.
     for pass in &loops.passes {
         writer.block(format_args!("for (i64 {0} = first; {0} < last; {0}++)", Var::Number), |own| {
-            for (var, coordinate) in pass.coordinates() {
+            let mut rest = Var::Number.to_string();
+            for ((var, _), count) in pass.grid.iter().zip(counts).rev() {
+                own.line(format_args!("const i64 {var} = {rest} % ({});", index::plain(count)));
+                rest += &format!(" / ({})", index::plain(count));
+            }
+            for (var, coordinate) in pass.coordinates().filter(|_| counts.is_empty()) {
                 own.line(format_args!("const i64 {var} = {};", index::plain(&coordinate)));
             }
             own.statements(&pass.body, &[Default::default()]);

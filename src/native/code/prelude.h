@@ -25,7 +25,6 @@
 #pragma STDC FP_CONTRACT OFF
 #endif
 
-#define INLINE static inline __attribute__((always_inline, unused))
 #define EACH_LANE(count) for (int l = 0; l < (count); l++)
 
 // Lanes of `a` and then `b`, by number. `Integers` is the vector of signed integers of their size.
@@ -38,11 +37,9 @@
 typedef int8_t i8;
 typedef int16_t i16;
 typedef int32_t i32;
-typedef int64_t i64;
 typedef uint8_t u8;
 typedef uint16_t u16;
 typedef uint32_t u32;
-typedef uint64_t u64;
 typedef float f32;
 typedef double f64;
 
@@ -57,9 +54,6 @@ INLINE int out_of_bounds(struct eggja_fault *fault, i64 index, i64 extent) {
   return 1;
 }
 
-INLINE i64 clamp(i64 x, i64 least, i64 most) { return x < least ? least : x > most ? most : x; }
-INLINE i64 floor_div(i64 x, i64 by) { return (x < 0 ? x - (by - 1) : x) / by; }
-INLINE i64 floor_mod(i64 x, i64 by) { return x - floor_div(x, by) * by; }
 
 // A power that wraps.
 INLINE u64 power(u64 base, u64 exponent) {

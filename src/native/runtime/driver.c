@@ -101,6 +101,13 @@ static void eggja_leave_loop(const struct eggja_frame *frame, const struct eggja
 /* While another run has the workers, this one goes on alone, and asks again at each launch. */
 static int eggja_dispatch(struct eggja_driver *driver, const struct eggja_launch *launch) {
     struct eggja_request *request = driver->request;
+    struct eggja_launch needed;
+    if (launch->count != NULL) {
+        needed = *launch;
+        needed.items = launch->count((int64_t *)eggja_numbered_address(&driver->frame, launch->first_place + launch->arrays - 1));
+        if (needed.workers > needed.items) needed.workers = needed.items;
+        launch = &needed;
+    }
     if (launch->workers > 1 && request->pool != NULL) {
         if (driver->process == 0) driver->process = getpid();
         if (!driver->has_pool) driver->has_pool = eggja_take_pool(request->pool, driver->process);

@@ -13,7 +13,12 @@ struct eggja_workspace {
     struct eggja_workspace *next;
     atomic_bool taken;
     char *memory;
-    char *tensors[]; /* the address of each input, and then of each output */
+    /* For each input and then each output: what the caller gave, or NULL; and its address. */
+    const eggja_tensor *given[EGGJA_PORTS];
+    char *tensors[EGGJA_PORTS];
+    /* The addresses that the plan is given. Its last input may be the sizes. */
+    char *inputs[EGGJA_PORTS + 1], *outputs[EGGJA_PORTS];
+    int64_t sizes[EGGJA_DIMS + 1];
 };
 
 struct @NAME@_session {
@@ -35,6 +40,7 @@ __attribute__((format(printf, 1, 2))) static int eggja_fail(const char *format, 
     return 1;
 }
 
+@SIZES@
 static char *eggja_map_weights(const char *path) {
     size_t magic = strlen(eggja_facts.magic), id = strlen(eggja_facts.weights_id);
     char header[64] = {0}, *weights = NULL;
@@ -63,7 +69,7 @@ static struct eggja_workspace *eggja_take_workspace(@NAME@_session *session) {
     for (; space != NULL; space = space->next)
         if (!atomic_exchange(&space->taken, 1)) return space;
     size_t bytes = (size_t)eggja_facts.memory_bytes;
-    space = malloc(sizeof *space + (size_t)(eggja_tables.input_count + eggja_tables.output_count) * sizeof(char *));
+    space = calloc(1, sizeof *space);
     char *memory = space == NULL ? MAP_FAILED : mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANON, -1, 0);
     if (memory == MAP_FAILED) {
         free(space);
@@ -81,9 +87,20 @@ static struct eggja_workspace *eggja_take_workspace(@NAME@_session *session) {
     return space;
 }
 
-static int eggja_has_type(const eggja_tensor *given, const eggja_tensor *wanted) {
-    return given->dtype != NULL && strcmp(given->dtype, wanted->dtype) == 0 && given->rank == wanted->rank &&
-           memcmp(given->shape, wanted->shape, (size_t)wanted->rank * sizeof(int64_t)) == 0;
+/* Whether `given` has the type of `port`, but for the lengths of its ranged axes. */
+static int eggja_has_type(const eggja_tensor *given, const struct eggja_port *port) {
+    const eggja_tensor *wanted = &port->tensor;
+    int fits = given->dtype != NULL && strcmp(given->dtype, wanted->dtype) == 0 && given->rank == wanted->rank;
+    for (int axis = 0; fits && axis < wanted->rank; axis++)
+        fits = given->shape[axis] == wanted->shape[axis] || (port->ranged >> axis & 1);
+    return fits;
+}
+
+/* The size of the data for a port, which was given as `given` or is left out. The lengths must have been checked. */
+static int64_t eggja_bytes(const struct eggja_port *port, const eggja_tensor *given) {
+    int64_t bytes = port->element;
+    for (int axis = 0; axis < port->tensor.rank; axis++) bytes *= (given != NULL ? given : &port->tensor)->shape[axis];
+    return bytes;
 }
 
 struct eggja_type_text {
@@ -102,11 +119,10 @@ static struct eggja_type_text eggja_describe(const eggja_tensor *tensor) {
     return type;
 }
 
-/* Puts the address of each of `given` at its port's number in `addresses`. The others are NULL. */
+/* Puts each of `given` at its port's number in `matched`. The others are NULL. */
 static int eggja_match(const char *role, const eggja_tensor *given, size_t given_count, const struct eggja_port *ports,
-                       int64_t port_count, char **addresses) {
-    static int64_t nothing;
-    for (int64_t port = 0; port < port_count; port++) addresses[port] = NULL;
+                       int64_t port_count, const eggja_tensor **matched) {
+    for (int64_t port = 0; port < port_count; port++) matched[port] = NULL;
     if (given == NULL && given_count > 0) return eggja_fail("the array of %ss is NULL", role);
     for (size_t number = 0; number < given_count; number++) {
         const eggja_tensor *tensor = &given[number];
@@ -118,18 +134,35 @@ static int eggja_match(const char *role, const eggja_tensor *given, size_t given
             if (strcmp(ports[tried].tensor.name, tensor->name) == 0) port = tried;
         }
         if (port == EGGJA_NONE) return eggja_fail("no %s is called `%s`", role, tensor->name);
-        if (addresses[port] != NULL) return eggja_fail("%s `%s` is given twice", role, tensor->name);
-        if (!eggja_has_type(tensor, &ports[port].tensor))
+        if (matched[port] != NULL) return eggja_fail("%s `%s` is given twice", role, tensor->name);
+        if (!eggja_has_type(tensor, &ports[port]))
             return eggja_fail("%s `%s` is %s, but %s was expected", role, tensor->name, eggja_describe(tensor).text,
                               eggja_describe(&ports[port].tensor).text);
-        addresses[port] = ports[port].bytes == 0 ? (char *)&nothing : tensor->data;
-        if (addresses[port] == NULL) return eggja_fail("%s `%s` has no data", role, tensor->name);
+        matched[port] = tensor;
+    }
+    return 0;
+}
+
+/* Finds the sizes, checks the ranged axes by them, and notes the address of each tensor that was given. */
+static int eggja_settle_sizes(struct eggja_workspace *space) {
+    static int64_t nothing;
+    for (int64_t input = 0; input < eggja_facts.inputs; input++) {
+        const eggja_tensor *wanted = &eggja_ports[input].tensor;
+        if (space->given[input] == NULL && eggja_ports[input].ranged)
+            return eggja_fail("no value for input `%s` (%s)", wanted->name, eggja_describe(wanted).text);
+    }
+    if (eggja_find_sizes(space->given, space->sizes) || eggja_check_lengths(space->given, space->sizes)) return 1;
+    for (int64_t port = 0; port < eggja_facts.inputs + eggja_facts.outputs; port++) {
+        const eggja_tensor *given = space->given[port];
+        space->tensors[port] = given == NULL ? NULL : eggja_bytes(&eggja_ports[port], given) == 0 ? (char *)&nothing : given->data;
+        if (given != NULL && space->tensors[port] == NULL)
+            return eggja_fail("%s `%s` has no data", port < eggja_facts.inputs ? "input" : "output", given->name);
     }
     return 0;
 }
 
 /* Checks an input's address and value, or points it at its default. */
-static int eggja_settle_input(char *weights, const struct eggja_port *port, char **address) {
+static int eggja_settle_input(char *weights, const struct eggja_port *port, int64_t bytes, char **address) {
     const char *name = port->tensor.name;
     int64_t stored = port->fixed_at != EGGJA_NONE ? port->fixed_at : port->default_at;
     if (*address == NULL && (stored == EGGJA_NONE || port->donated))
@@ -137,26 +170,28 @@ static int eggja_settle_input(char *weights, const struct eggja_port *port, char
     if (*address == NULL) *address = weights + stored;
     if ((uintptr_t)*address % (uintptr_t)port->alignment != 0)
         return eggja_fail("the data of input `%s` is not aligned to %d bytes", name, (int)port->alignment);
-    if (port->fixed_at != EGGJA_NONE && memcmp(*address, weights + port->fixed_at, (size_t)port->bytes) != 0)
+    if (port->fixed_at != EGGJA_NONE && memcmp(*address, weights + port->fixed_at, (size_t)bytes) != 0)
         return eggja_fail("input `%s` decided a shape when the library was built, and now has another value", name);
     if (strcmp(port->tensor.dtype, "bool") == 0) {
         unsigned char bits = 0;
-        for (int64_t at = 0; at < port->bytes; at++) bits |= (unsigned char)(*address)[at];
+        for (int64_t at = 0; at < bytes; at++) bits |= (unsigned char)(*address)[at];
         if (bits > 1) return eggja_fail("input `%s` is bool, but has a byte that is neither 0 nor 1", name);
     }
     return 0;
 }
 
 /* Refuses memory that the run writes and that another tensor shares. Inputs and outputs are numbered as one. */
-static int eggja_check_overlaps(char *const *tensors) {
-    int64_t inputs = eggja_tables.input_count, count = inputs + eggja_tables.output_count;
+static int eggja_check_overlaps(const struct eggja_workspace *space) {
+    char *const *tensors = space->tensors;
+    int64_t inputs = eggja_facts.inputs, count = inputs + eggja_facts.outputs;
     for (int64_t written = 0; written < count; written++) {
         const struct eggja_port *port = &eggja_ports[written];
-        if (tensors[written] == NULL || port->bytes == 0 || (written < inputs && !port->donated)) continue;
+        uintptr_t bytes = (uintptr_t)eggja_bytes(port, space->given[written]);
+        if (tensors[written] == NULL || bytes == 0 || (written < inputs && !port->donated)) continue;
         for (int64_t other = 0; other < (written < inputs ? inputs : written); other++) {
             uintptr_t a = (uintptr_t)tensors[written], b = (uintptr_t)tensors[other];
             if (other == written || b == 0 || (other == port->input && a == b)) continue;
-            if (a < b + (uintptr_t)eggja_ports[other].bytes && b < a + (uintptr_t)port->bytes)
+            if (a < b + (uintptr_t)eggja_bytes(&eggja_ports[other], space->given[other]) && b < a + bytes)
                 return eggja_fail("`%s` is written, but shares memory with `%s`", port->tensor.name,
                                   eggja_ports[other].tensor.name);
         }
@@ -166,18 +201,40 @@ static int eggja_check_overlaps(char *const *tensors) {
 
 /* Runs on the tensors that are matched in `space`. */
 static int eggja_run_in(@NAME@_session *session, struct eggja_workspace *space) {
-    for (int64_t input = 0; input < eggja_tables.input_count; input++)
-        if (eggja_settle_input(session->weights, &eggja_ports[input], &space->tensors[input])) return 1;
-    if (eggja_check_overlaps(space->tensors)) return 1;
+    int64_t inputs = eggja_facts.inputs, count = inputs + eggja_facts.outputs;
+    if (eggja_settle_sizes(space)) return 1;
+    for (int64_t input = 0; input < inputs; input++) {
+        const struct eggja_port *port = &eggja_ports[input];
+        if (eggja_settle_input(session->weights, port, eggja_bytes(port, space->given[input]), &space->tensors[input])) return 1;
+    }
+    if (eggja_check_overlaps(space)) return 1;
+
+    const struct eggja_schedule *schedule = eggja_choose_schedule(space->sizes);
+    for (int64_t port = 0; port < count; port++) {
+        const struct eggja_room *room = &schedule->rooms[port];
+        const eggja_tensor *given = space->given[port];
+        char *address = room->offset == EGGJA_NONE || given == NULL ? space->tensors[port] : space->memory + room->offset;
+        *(port < inputs ? &space->inputs[port] : &space->outputs[port - inputs]) = address;
+        if (port < inputs && room->offset != EGGJA_NONE)
+            eggja_copy_corner(given->shape, given->rank, eggja_ports[port].element, space->tensors[port], given->shape, address, room->shape);
+    }
+    space->inputs[inputs] = (char *)space->sizes;
     struct eggja_request request = {.pool = session->pool,
                                     .memory = space->memory,
                                     .weights = session->weights,
-                                    .inputs = space->tensors,
-                                    .outputs = space->tensors + eggja_tables.input_count};
-    if (eggja_execute(&eggja_tables, &request) == EGGJA_DONE) return 0;
-    return eggja_fail("computing `%s`: index %lld is out of bounds for an axis of %lld",
-                      eggja_labels[request.faulty_launch].name, (long long)request.fault.index,
-                      (long long)request.fault.extent);
+                                    .inputs = space->inputs,
+                                    .outputs = space->outputs};
+    if (eggja_execute(schedule->plan, &request) != EGGJA_DONE)
+        return eggja_fail("computing `%s`: index %lld is out of bounds for an axis of %lld",
+                          schedule->labels[request.faulty_launch].name, (long long)request.fault.index,
+                          (long long)request.fault.extent);
+    for (int64_t port = inputs; port < count; port++) {
+        const struct eggja_room *room = &schedule->rooms[port];
+        const eggja_tensor *given = space->given[port];
+        if (room->offset != EGGJA_NONE && given != NULL)
+            eggja_copy_corner(given->shape, given->rank, eggja_ports[port].element, space->memory + room->offset, room->shape, space->tensors[port], given->shape);
+    }
+    return 0;
 }
 
 EGGJA_EXPORT int @NAME@_run(@NAME@_session *session, const eggja_tensor *inputs, size_t input_count,
@@ -186,10 +243,10 @@ EGGJA_EXPORT int @NAME@_run(@NAME@_session *session, const eggja_tensor *inputs,
     if (session == NULL) return eggja_fail("the session is NULL");
     struct eggja_workspace *space = eggja_take_workspace(session);
     if (space == NULL) return 1;
-    int64_t first_output = eggja_tables.input_count;
-    int failed = eggja_match("input", inputs, input_count, eggja_ports, first_output, space->tensors) ||
-                 eggja_match("output", outputs, output_count, eggja_ports + first_output, eggja_tables.output_count,
-                             space->tensors + first_output) ||
+    int64_t first_output = eggja_facts.inputs;
+    int failed = eggja_match("input", inputs, input_count, eggja_ports, first_output, space->given) ||
+                 eggja_match("output", outputs, output_count, eggja_ports + first_output, eggja_facts.outputs,
+                             space->given + first_output) ||
                  eggja_run_in(session, space);
     atomic_store(&space->taken, 0);
     return failed;

@@ -28,7 +28,7 @@ typedef struct {
 } eggja_tensor;
 #endif
 
-/* Initializers for arrays of eggja_tensor, with all but the data filled in. */
+/* Initializers for arrays of eggja_tensor, with all but the data filled in. A ranged axis has its greatest length. */
 @TENSORS@
 typedef struct @NAME@_session @NAME@_session;
 

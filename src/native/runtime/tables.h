@@ -24,6 +24,8 @@ struct eggja_launch {
     int64_t items;
     int64_t workers; /* the most threads that may share it: its locals have this many instances */
     int64_t first_place, arrays;
+    /* With run-time sizes, which are then the last array: how many of the items they need. NULL means all. */
+    int64_t (*count)(const int64_t *sizes);
 };
 
 /* One of the memories that trade places at a loop's back edge. */

@@ -39,7 +39,7 @@ pub(in crate::plan) fn check(kernel: &Kernel, slack: usize) -> Result<()> {
 
 /// A bound on the size of every part of `index`. No variable may claim less than its `extent`, since
 /// lowering simplifies by the claim.
-fn magnitude(index: &Index, extent: &impl Fn(Var) -> Option<usize>) -> Result<u128> {
+pub(in crate::plan) fn magnitude(index: &Index, extent: &impl Fn(Var) -> Option<usize>) -> Result<u128> {
     let mut sum = u128::from(index.constant.unsigned_abs());
     for (atom, scale) in &index.terms {
         let size = match atom {

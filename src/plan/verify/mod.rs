@@ -15,7 +15,8 @@ use super::arena::ALIGNMENT;
 use super::{ARENA_SLACK, Buffer, BufferId, BufferRole, Home, MemSpace, Placement, Plan};
 use crate::error::ensure;
 use crate::ir::limits::MAX_ELEMENTS;
-use crate::ir::{AliasForm, TensorType};
+use crate::ir::sizes::Boundary;
+use crate::ir::{AliasForm, DType, Size, TensorType};
 use crate::{Emitter, Result};
 
 impl Plan {
@@ -28,6 +29,8 @@ impl Plan {
         let all = || {
             tables(self)?;
             kernels(self)?;
+            ensure!(self.bands.iter().all(|band| band.fits(self)), "a band does not fit its weight");
+            self.boundary.iter().try_for_each(|boundary| sizes(self, boundary))?;
             schedule::check(self)
         };
         all().map_err(|error| error.at("the plan is invalid"))
@@ -38,6 +41,30 @@ pub(super) fn kernels(plan: &Plan) -> Result<()> {
     let slack = if plan.target.emitter == Emitter::Futhark { ARENA_SLACK } else { 0 };
     for (number, one) in plan.kernels.iter().enumerate() {
         kernel::check(one, slack).map_err(|error| error.at(format_args!("kernel {number}")))?;
+    }
+    Ok(())
+}
+
+/// Each input and output must have room for its shape, and an axis that is not ranged must be just that long.
+fn sizes(plan: &Plan, boundary: &Boundary) -> Result<()> {
+    let point = TensorType::new(DType::I64, [boundary.dims.len()])?;
+    let has_point = plan.inputs.last().is_some_and(|last| last.ty == point && !last.donated);
+    let counts = (plan.inputs().len(), plan.outputs.len());
+    ensure!(
+        has_point && counts == (boundary.inputs.len(), boundary.outputs.len()),
+        "its sizes do not fit its inputs and outputs"
+    );
+    let buffers = (0..counts.0).map(BufferId).chain(plan.outputs.iter().map(|output| output.1));
+    for (id, shape) in buffers.zip(boundary.inputs.iter().chain(&boundary.outputs)) {
+        let room = &known(plan, id)?.kind.shape;
+        let fits = |(size, &room): (&Size, &usize)| {
+            boundary.bounded(size).is_some_and(|own| own.most() == room || (size.is_ranged() && own.most() < room))
+        };
+        ensure!(
+            shape.len() == room.len() && shape.iter().zip(room).all(fits),
+            "{} has no room for its sizes",
+            named(plan, id)
+        );
     }
     Ok(())
 }

@@ -33,6 +33,7 @@ enum Var {
     Item(u32),
     Loop(u32),
     Data(u32),
+    Size(u32),
 }
 
 impl From<&ir::Index> for Index {
@@ -48,6 +49,7 @@ impl From<&ir::Atom> for Atom {
             ir::Atom::Var(ir::Var::Item(axis), extent) => Self::Var(Var::Item(axis), extent),
             ir::Atom::Var(ir::Var::Loop(number), extent) => Self::Var(Var::Loop(number), extent),
             ir::Atom::Var(ir::Var::Data(check), extent) => Self::Var(Var::Data(check), extent),
+            ir::Atom::Var(ir::Var::Size(dim), extent) => Self::Var(Var::Size(dim), extent),
             ir::Atom::Var(..) => Self::Lowered,
             ir::Atom::Div(ref inner, by) => Self::Div(inner.as_ref().into(), by),
             ir::Atom::Mod(ref inner, by) => Self::Mod(inner.as_ref().into(), by),
@@ -64,6 +66,7 @@ impl From<Index> for ir::Index {
                 Atom::Var(Var::Item(axis), extent) => ir::Atom::Var(ir::Var::Item(axis), extent),
                 Atom::Var(Var::Loop(number), extent) => ir::Atom::Var(ir::Var::Loop(number), extent),
                 Atom::Var(Var::Data(check), extent) => ir::Atom::Var(ir::Var::Data(check), extent),
+                Atom::Var(Var::Size(dim), extent) => ir::Atom::Var(ir::Var::Size(dim), extent),
                 Atom::Div(inner, by) => ir::Atom::Div(Arc::new(inner.into()), by),
                 Atom::Mod(inner, by) => ir::Atom::Mod(Arc::new(inner.into()), by),
                 Atom::Clamp(inner, least, most) => ir::Atom::Clamp(Arc::new(inner.into()), least, most),

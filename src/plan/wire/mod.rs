@@ -7,10 +7,12 @@
 //! | version | change |
 //! |---|---|
 //! | 1 | the first |
-//! | 2 | adds `weights_checksum`, and the target's `emitter`, `float_tier` and `dot_product` |
+//! | 2 | adds `weights_checksum`, `bands`, and the target's `emitter`, `float_tier` and `dot_product` |
+//! | 3 | adds `sizes`. Only a plan that has them is written with it |
 
 mod index;
 mod kernel;
+mod sizes;
 
 use std::sync::Arc;
 
@@ -19,11 +21,15 @@ use base64::engine::general_purpose::STANDARD;
 use serde::{Deserialize, Serialize};
 
 use super::fabric::Cost;
-use super::{Buffer, BufferId, Checksum, Placement, Plan, ProgramCfgFabric};
+use super::{Band, Buffer, BufferId, Checksum, Placement, Plan, ProgramCfgFabric};
 use crate::error::bail;
+use crate::ir::sizes::Boundary;
 use crate::ir::{self, DType, Tensor};
 use crate::rules::FloatTier;
 use crate::{Backend, Emitter, Error, Result};
+
+/// The version of a plan without ranged dimensions.
+const STATIC_VERSION: u32 = 2;
 
 /// The whole of `plan.json`.
 #[derive(Serialize, Deserialize)]
@@ -33,6 +39,10 @@ pub(super) struct File {
     totals: Totals,
     arena_bytes: usize,
     inputs: Vec<Input>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    sizes: Option<Boundary>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    bands: Vec<Band>,
     weights: Vec<TensorType>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     weights_checksum: Option<String>,
@@ -101,7 +111,9 @@ impl File {
     pub fn new(plan: &Plan, checksum: &Checksum) -> Self {
         let super::Totals { cost, kernels, bytes_moved, peak_bytes } = plan.totals;
         Self {
-            version: Plan::FORMAT_VERSION,
+            version: if plan.boundary.is_some() { Plan::FORMAT_VERSION } else { STATIC_VERSION },
+            sizes: plan.boundary.clone(),
+            bands: plan.bands.clone(),
             target: Target::from(&plan.target),
             totals: Totals { cost, kernels, bytes_moved, peak_bytes },
             arena_bytes: plan.arena_bytes,
@@ -120,11 +132,19 @@ impl File {
     pub fn into_plan(self) -> Result<Plan> {
         check_version(self.version)?;
         let Totals { cost, kernels, bytes_moved, peak_bytes } = self.totals;
+        let mut inputs = self.inputs.into_iter().map(Input::open).collect::<Result<Vec<_>>>()?;
+        for (input, shape) in inputs.iter_mut().zip(self.sizes.iter().flat_map(|sizes| &sizes.inputs)) {
+            if shape.iter().any(ir::Size::is_ranged) {
+                input.ranged = shape.iter().map(ir::Size::is_ranged).collect();
+            }
+        }
         Ok(Plan {
+            boundary: self.sizes,
+            bands: self.bands,
             target: self.target.into(),
             totals: super::Totals { cost, kernels, bytes_moved, peak_bytes },
             arena_bytes: self.arena_bytes,
-            inputs: self.inputs.into_iter().map(Input::open).collect::<Result<_>>()?,
+            inputs,
             weights: each(self.weights),
             checksum: Checksum(self.weights_checksum),
             outputs: self.outputs,
@@ -181,7 +201,7 @@ impl Input {
             tensor.map_err(|error| error.at(format_args!("the value of input `{}`", self.name)))
         };
         let (default, fixed) = (self.default.map(tensor).transpose()?, self.fixed.map(tensor).transpose()?);
-        Ok(ir::Input { name: self.name, ty, donated: self.donated, default, fixed })
+        Ok(ir::Input { donated: self.donated, default, fixed, ..ir::Input::new(self.name, ty) })
     }
 }
 

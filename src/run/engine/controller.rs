@@ -7,23 +7,28 @@ use rustc_hash::FxHashMap;
 use super::launch::Prepared;
 use super::memory::{Memory, View};
 use crate::ir::Tensor;
+use crate::loops::Clipping;
 use crate::plan::{BlockId, BufferId, Carried, Home, Plan, Step, Terminator};
 use crate::{Error, Result};
 
 /// The widest element; each donated input starts at a multiple of it.
 const ALIGNMENT: usize = 8;
 
-pub(super) fn run(plan: &Plan, weights: &[Tensor], inputs: &[Tensor]) -> Result<Vec<Tensor>> {
+/// `point` has the run-time sizes, which the last of `inputs` then holds too.
+pub(super) fn run(plan: &Plan, weights: &[Tensor], inputs: &[Tensor], point: &[i64]) -> Result<Vec<Tensor>> {
     let mut end = plan.arena_bytes();
     let mut reserve = |bytes: usize| {
         let start = end.next_multiple_of(ALIGNMENT);
         end = start + bytes;
         start
     };
-    let donated = plan.inputs().iter().map(|input| input.donated.then(|| reserve(input.ty.bytes()))).collect();
+    let donated = plan.inputs.iter().map(|input| input.donated.then(|| reserve(input.ty.bytes()))).collect();
     let (memory, kernels) = (Memory::new(end)?, plan.kernels.iter().map(|kernel| Prepared::new(kernel)).collect());
-    let mut controller = Controller { plan, weights, inputs, memory, donated, kernels, loops: Vec::new() };
-    for (number, input) in inputs.iter().enumerate().filter(|&(number, _)| plan.inputs()[number].donated) {
+    let results = plan.launches().map(|launch| launch.writes.first().copied());
+    let clippings = results.zip(plan.clippings()).collect();
+    let mut controller =
+        Controller { plan, weights, inputs, point, clippings, memory, donated, kernels, loops: Vec::new() };
+    for (number, input) in inputs.iter().enumerate().filter(|&(number, _)| plan.inputs[number].donated) {
         let (from, to) = (View::Fixed(input.bytes(), input.dtype().size()), controller.view(BufferId(number)));
         (0..input.ty().elements()).for_each(|at| to.set(at, from.get(at)));
     }
@@ -35,6 +40,9 @@ struct Controller<'a> {
     plan: &'a Plan,
     weights: &'a [Tensor],
     inputs: &'a [Tensor],
+    point: &'a [i64],
+    /// Each launch's, by its first result.
+    clippings: FxHashMap<Option<BufferId>, Clipping>,
     memory: Memory,
     /// Where each donated input starts in memory.
     donated: Vec<Option<usize>>,
@@ -102,7 +110,8 @@ impl Controller<'_> {
             // A window and a reservation are facts about addresses, with nothing to do.
             for step in &blocks[id.0].steps {
                 if let Step::Launch(launch) = step {
-                    let outcome = self.kernels[launch.kernel].launch(plan, launch, &|id| self.view(id));
+                    let needed = (&self.clippings[&launch.writes.first().copied()], self.point);
+                    let outcome = self.kernels[launch.kernel].launch(plan, launch, needed, &|id| self.view(id));
                     let name = || launch.writes.first().map_or("", |&write| &plan.buffer(write).name);
                     outcome.map_err(|error: Error| error.at(format_args!("computing `{}`", name())))?;
                 }

@@ -5,7 +5,9 @@ use std::thread;
 use super::confine::Fence;
 use super::memory::View;
 use super::stage::{Nest, Scratch};
+use crate::ir::index::Var;
 use crate::kernel::{Kernel, Role};
+use crate::loops::Clipping;
 use crate::plan::{BufferId, Launch, Plan};
 use crate::{Error, ErrorKind, Result};
 
@@ -29,12 +31,18 @@ impl<'k> Prepared<'k> {
         Self { kernel, stages, operations: operations.saturating_mul(kernel.item_count()) }
     }
 
-    pub fn launch<'m>(&self, plan: &Plan, launch: &Launch, view: &dyn Fn(BufferId) -> View<'m>) -> Result<()> {
+    /// Runs what `clipping` leaves of `launch`, for the sizes at `point`.
+    pub fn launch<'m>(
+        &self,
+        plan: &Plan,
+        launch: &Launch,
+        (clipping, point): (&Clipping, &[i64]),
+        view: &dyn Fn(BufferId) -> View<'m>,
+    ) -> Result<()> {
         let kernel = self.kernel;
         let buffers = launch.buffers(kernel).ok_or_else(|| Error::internal("a launch lacks a buffer"))?;
         let running = (0..self.stages.len()).filter(|&stage| Some(stage) != launch.skipped);
-        let stages: Vec<(&Nest<'_>, Fence<'_>)> =
-            running.map(|stage| (&self.stages[stage], Fence::new(plan, launch, stage))).collect();
+        let stages: Vec<(usize, Fence<'_>)> = running.map(|stage| (stage, Fence::new(plan, launch, stage))).collect();
         let views_of = |worker: usize| -> Vec<View<'m>> {
             let instance = |role, id: BufferId| if role == Role::Local { BufferId(id.0 + 1 + worker) } else { id };
             kernel.arrays.iter().zip(&buffers).map(|(array, &id)| view(instance(array.role, id))).collect()
@@ -49,7 +57,19 @@ impl<'k> Prepared<'k> {
                 for (at, &extent) in item.iter_mut().zip(&kernel.grid).rev() {
                     (*at, number) = ((number % extent) as i64, number / extent);
                 }
-                stages.iter().try_for_each(|(stage, fence)| stage.run(&item, &views[worker], fence, &mut scratch))?;
+                let value = |var| match var {
+                    Var::Item(axis) => item[axis as usize],
+                    Var::Size(dim) => point[dim as usize],
+                    _ => 0,
+                };
+                if item.iter().zip(&clipping.items).any(|(&at, count)| at >= count.eval(&value)) {
+                    continue;
+                }
+                for (stage, fence) in &stages {
+                    let needed =
+                        |number| clipping.of(*stage, number).map(|clip| clip.first.eval(&value)..clip.end.eval(&value));
+                    self.stages[*stage].run(&item, &needed, &views[worker], fence, &mut scratch)?;
+                }
             }
             Ok(())
         };

@@ -18,6 +18,9 @@ use crate::ir::{DType, Input, Tensor};
 use crate::plan::Plan;
 use crate::{Error, Result};
 
+/// Each byte beyond a ranged input's size. Floats are then NaN, so a plan that lets padding through shows it.
+const PADDING: u8 = 0xff;
+
 /// A verified plan and its weights, ready to run.
 #[derive(Clone, Debug)]
 pub struct PlanEngine {
@@ -64,7 +67,12 @@ impl PlanEngine {
     /// The outputs for `inputs`, which are in the order of [`Plan::inputs`]. A donated input is
     /// copied first, so the caller's tensor never changes.
     pub fn run(&self, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
-        Input::check_all(self.plan.inputs(), inputs)?;
-        controller::run(&self.plan, &self.weights, inputs)
+        let Some(boundary) = &self.plan.boundary else {
+            Input::check_all(self.plan.inputs(), inputs)?;
+            return controller::run(&self.plan, &self.weights, inputs, &[]);
+        };
+        let point = boundary.check(self.plan.inputs(), inputs)?;
+        let padded = boundary.pad(self.plan.inputs(), inputs, &point, PADDING)?;
+        boundary.unpad(&controller::run(&self.plan, &self.weights, &padded, &point)?, &point)
     }
 }

@@ -71,7 +71,15 @@ impl<'k> Nest<'k> {
         Self { kernel, stage, body, outer, inner, row_folds: row.is_some_and(folds), product }
     }
 
-    pub fn run(&self, item: &[i64], views: &[View<'_>], fence: &Fence<'_>, scratch: &mut Scratch) -> Result<()> {
+    /// `needed` gives the steps of a loop that are needed, unless all are.
+    pub fn run(
+        &self,
+        item: &[i64],
+        needed: &dyn Fn(usize) -> Option<Range<i64>>,
+        views: &[View<'_>],
+        fence: &Fence<'_>,
+        scratch: &mut Scratch,
+    ) -> Result<()> {
         let Scratch { registers, totals, ranges, loops, suspect, panels } = scratch;
         ranges.clear();
         if !nest::is_scatter(self.stage) {
@@ -81,17 +89,26 @@ impl<'k> Nest<'k> {
                 nest::region(target, item).into_iter().zip(origins).map(|(own, at)| own.start - at..own.end - at),
             );
         }
-        if ranges.iter().any(Range::is_empty) {
+        let axes = ranges.len();
+        ranges.extend(self.stage.folded.iter().map(|&extent| 0..extent as i64));
+        for (number, range) in ranges.iter_mut().enumerate() {
+            if let Some(needed) = needed(number) {
+                range.start = range.start.max(needed.start).min(range.end);
+                range.end = range.end.min(needed.end).max(range.start);
+            }
+        }
+        if ranges[..axes].iter().any(Range::is_empty) {
             return Ok(());
         }
-        ranges.extend(self.stage.folded.iter().map(|&extent| 0..extent as i64));
         suspect.clear();
         suspect.extend(self.body.touches.iter().enumerate().map(|(number, touch)| {
             let Some(touch) = touch else { return false };
             let gate = fence.gate(self.body.load(number), item);
             !gate.is_some_and(|gate| gate.clears(touch.array, &touch.at, item, ranges))
         }));
-        if let Some(product) = self.product.as_ref().filter(|_| !suspect.contains(&true)) {
+        if let Some(product) =
+            self.product.as_ref().filter(|_| !suspect.contains(&true) && !ranges.iter().any(Range::is_empty))
+        {
             product.run(item, ranges, views, panels);
             return Ok(());
         }

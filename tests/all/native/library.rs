@@ -13,7 +13,7 @@ use crate::onnx::cases::traps;
 use crate::property::generate::generate;
 
 /// What `script` prints in `folder`. It must succeed.
-fn shell(folder: &Path, script: &str) -> String {
+pub fn shell(folder: &Path, script: &str) -> String {
     let binaries = Path::new(env!("CARGO_BIN_EXE_eggja")).parent().unwrap();
     let path = format!("{}:{}", binaries.display(), std::env::var("PATH").unwrap());
     let mut shell = Command::new("sh");
@@ -23,7 +23,7 @@ fn shell(folder: &Path, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn library_options() -> LibraryOptions {
+pub fn library_options() -> LibraryOptions {
     let mut library = LibraryOptions::default();
     library.cache = options().cache;
     library

@@ -1,7 +1,7 @@
 //! The native engine: sessions, their cache, and C libraries.
 
 mod cache;
-mod library;
+pub mod library;
 mod session;
 
 use std::path::Path;
@@ -27,7 +27,7 @@ fn parse(source: &str) -> Program {
 
 /// Asserts that `result` is an error whose message has `cause`.
 #[track_caller]
-fn refused<T>(result: Result<T>, cause: &str) -> eggja::Error {
+pub fn refused<T>(result: Result<T>, cause: &str) -> eggja::Error {
     let Err(error) = result else { panic!("no error says: {cause}") };
     assert!(error.to_string().contains(cause), "{error}");
     error

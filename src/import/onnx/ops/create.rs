@@ -2,8 +2,9 @@
 
 use crate::Result;
 use crate::error::{bail, ensure};
-use crate::import::onnx::node::{self, Node};
-use crate::ir::{BinaryOp, Builder, DType, NodeKind, Op, Scalar, Tensor, Value};
+use crate::import::onnx::node::Node;
+use crate::ir::sizes::too_intricate;
+use crate::ir::{BinaryOp, Builder, DType, NodeKind, Op, Scalar, Size, Tensor, Value};
 
 /// How many operations back an integer is followed to find what it is an offset from.
 const MAX_OFFSET_STEPS: usize = 64;
@@ -74,10 +75,18 @@ pub fn constant(b: &mut Builder, n: &mut Node) -> Result<Value> {
 }
 
 pub fn constant_of_shape(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let shape = node::sizes(&n.decided_ints(b, 0)?, "an extent")?;
+    let shape = n.decided_shape(b, 0)?;
     let value = n.tensor(b, "value")?.map_or_else(|| b.scalar(DType::F32, 0.0), Ok)?;
     let value = b.single(value, b.ty(value)?.dtype, "the attribute `value`")?;
-    b.broadcast(value, &shape)
+    b.sized_broadcast(value, &shape)
+}
+
+/// How many of `first`, `first + step` and so on come before `end`.
+pub fn steps_between(first: &Size, end: &Size, step: i64) -> Option<Size> {
+    let span = if step > 0 { end.minus(first)? } else { first.minus(end)? }.max(&0.into())?;
+    // A step beyond the span takes one element, as the longest within it does.
+    let step = step.saturating_abs().min(span.bounds().1.max(1));
+    span.plus(&Size::number(step - 1))?.over(&Size::number(step))
 }
 
 pub fn range(b: &mut Builder, n: &mut Node) -> Result<Value> {
@@ -90,19 +99,24 @@ pub fn range(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let steps =
         |span: i128| (span * step.to_int().signum()).max(0).unsigned_abs().div_ceil(step.to_int().unsigned_abs());
     // A range of a fixed length may start anywhere, as positions after a cache do.
+    let fixed = |count: u128| Size::from(usize::try_from(count).unwrap_or(usize::MAX));
     let count = match distance(b, n, start, limit)? {
-        Some(span) => steps(span.into()),
+        Some(span) => fixed(steps(span.into())),
+        None if dtype.is_int() && [start, limit].iter().any(|&bound| n.context.sizes(b, bound).is_some()) => {
+            let (first, end) = (n.decided_sizes(b, 0)?.remove(0), n.decided_sizes(b, 1)?.remove(0));
+            steps_between(&first, &end, step.to_int() as i64).ok_or_else(too_intricate)?
+        }
         None => {
             let (first, end) = (n.decided(b, 0)?.at(0), n.decided(b, 1)?.at(0));
             start = b.full(first, &[])?;
-            match dtype.is_float() {
+            fixed(match dtype.is_float() {
                 true => ((end.to_f64() - first.to_f64()) / step.to_f64()).ceil() as u128,
                 false => steps(end.to_int() - first.to_int()),
-            }
+            })
         }
     };
     let working = if dtype.is_half() { stash.at_least_f32() } else { dtype };
-    let (counts, start) = (b.iota(count.try_into().unwrap_or(usize::MAX))?, n.convert(b, start, working)?);
+    let (counts, start) = (b.sized_iota(&count)?, n.convert(b, start, working)?);
     let (mut values, step) = (b.cast(counts, working)?, step.cast(working));
     if step.to_f64() != 1.0 {
         let step = b.full(step, &[])?;

@@ -54,6 +54,9 @@ pub fn indices(b: &mut Builder, n: &mut Node, number: usize) -> Result<Value> {
 }
 
 pub fn gathered(b: &mut Builder, n: &mut Node, x: Value, indices: Value, axis: usize) -> Result<Value> {
+    if b.sizes(x)?[axis].is_ranged() {
+        return b.gather(x, indices, axis);
+    }
     let view = n.context.constant(b, indices).map(|known| as_view(b, x, axis, &known)).transpose()?;
     view.flatten().map_or_else(|| b.gather(x, indices, axis), Ok)
 }

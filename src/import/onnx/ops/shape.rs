@@ -1,42 +1,49 @@
 //! Operators that read a shape, or rearrange whole tensors. All but `Concat` are views.
 
-use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::onnx::node::{self, Node};
-use crate::ir::{Builder, DType, Scalar, Tensor, TensorType, Value};
+use crate::ir::sizes::too_intricate;
+use crate::ir::{Builder, DType, Size, Tensor, TensorType, Value};
+use crate::{Error, Result};
 
 pub fn shape(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let shape = b.shape(n.input(0)?)?;
+    let shape = b.sizes(n.input(0)?)?;
     let rank = shape.len() as i64;
     let place = |given: i64| (if given < 0 { given + rank } else { given }).clamp(0, rank) as usize;
     let (start, end) = (place(n.int("start")?.unwrap_or(0)), place(n.int("end")?.unwrap_or(rank)));
-    let extents: Vec<i64> = shape[start.min(end)..end].iter().map(|&extent| extent as i64).collect();
-    b.weight(Tensor::from_i64(&[extents.len()], &extents)?)
+    let shape = &shape[start.min(end)..end];
+    if let Some(extents) = shape.iter().map(Size::constant).collect::<Option<Vec<_>>>() {
+        return b.weight(Tensor::from_i64(&[extents.len()], &extents)?);
+    }
+    let parts = shape.iter().map(|size| b.size_value(size).and_then(|number| b.reshape(number, &[1])));
+    parts.collect::<Result<Vec<_>>>().and_then(|parts| b.concat(&parts, 0))
 }
 
 pub fn size(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    b.full(Scalar::from_int(DType::I64, b.ty(n.input(0)?)?.elements() as i128), &[])
+    b.size_value(&Size::of_all(&b.sizes(n.input(0)?)?).ok_or_else(too_intricate)?)
 }
 
 pub fn reshape(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let (x, given, zero_is_zero) = (n.input(0)?, n.decided_ints(b, 1)?, n.flag("allowzero", false)?);
-    let ty = b.ty(x)?;
+    let (x, given, zero_is_zero) = (n.input(0)?, n.decided_sizes(b, 1)?, n.flag("allowzero", false)?);
+    let own = b.sizes(x)?;
+    let refusal = || Error::invalid(format!("cannot reshape {} to {}", b.show_type(x), b.show(&given)));
     let (mut shape, mut open) = (Vec::new(), None);
-    for (axis, &extent) in given.iter().enumerate() {
-        shape.push(match (extent, ty.shape.get(axis)) {
-            (0, Some(&own)) if !zero_is_zero => own,
-            (0, _) if zero_is_zero => 0,
-            (-1, _) if open.replace(axis).is_none() => 1,
-            (1.., _) => extent as usize,
-            _ => bail!(Invalid, "cannot reshape {ty} to {given:?}"),
+    for (axis, size) in given.iter().enumerate() {
+        shape.push(match (size.constant(), own.get(axis)) {
+            (Some(0), Some(own)) if !zero_is_zero => own.clone(),
+            (Some(-1), _) if open.replace(axis).is_none() => 1.into(),
+            _ if size.bounds().0 >= i64::from(!zero_is_zero) => size.clone(),
+            // Where such a size is 0 it copies the operand's, and the model is either the same or broken.
+            (None, _) if size.bounds().0 == 0 => size.clone(),
+            _ => return Err(refusal()),
         });
     }
     if let Some(axis) = open {
-        let rest = TensorType::new(ty.dtype, &shape[..])?.elements();
-        ensure!(rest > 0 && ty.elements().is_multiple_of(rest), "cannot reshape {ty} to {given:?}");
-        shape[axis] = ty.elements() / rest;
+        TensorType::new(DType::Bool, Vec::from_iter(shape.iter().map(Size::most)))?;
+        let [all, rest] = [&own, &shape].map(Size::of_all);
+        shape[axis] = all.zip(rest).and_then(|(all, rest)| all.exactly_over(&rest)).ok_or_else(refusal)?;
     }
-    b.reshape(x, &shape)
+    b.sized_reshape(x, &shape)
 }
 
 pub fn flatten(b: &mut Builder, n: &mut Node) -> Result<Value> {
@@ -51,6 +58,9 @@ pub fn squeeze(b: &mut Builder, n: &mut Node) -> Result<Value> {
     let shape = b.shape(x)?;
     let axes: Vec<usize> = match n.moved_ints(b, "axes", 1, 13)?.filter(|given| !given.is_empty()) {
         Some(given) => given.iter().map(|&axis| node::axis(axis, shape.len())).collect::<Result<_>>()?,
+        None if b.sizes(x)?.iter().any(|size| size.is_ranged() && size.bounds().0 <= 1) => {
+            bail!(Unsupported, "it names no axes, so the rank of its result depends on a ranged dimension")
+        }
         None => (0..shape.len()).filter(|&axis| shape[axis] == 1).collect(),
     };
     ensure!(axes.iter().all(|&axis| shape[axis] == 1), "the axes {axes:?} of {shape:?} are not all of extent 1");
@@ -73,24 +83,28 @@ pub fn transpose(b: &mut Builder, n: &mut Node) -> Result<Value> {
 }
 
 pub fn expand(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let shape = node::sizes(&n.decided_ints(b, 1)?, "an extent")?;
-    let like = b.full(Scalar::from_int(DType::Bool, 0), &shape)?;
-    Ok(b.broadcast_together(&[n.input(0)?, like])?[0])
+    let shapes = [b.sizes(n.input(0)?)?, n.decided_shape(b, 1)?];
+    let common = b.common_sizes(&shapes)?;
+    b.sized_broadcast(n.input(0)?, &common)
 }
 
 /// `x` with `axis` made `times` as long, by repeating each element in place or else the whole axis.
-pub fn repeated(b: &mut Builder, x: Value, axis: usize, times: usize, in_place: bool) -> Result<Value> {
-    let (mut shape, copies) = (b.shape(x)?, axis + usize::from(in_place));
+pub fn repeated(b: &mut Builder, x: Value, axis: usize, times: impl Into<Size>, in_place: bool) -> Result<Value> {
+    let (mut shape, copies, times) = (b.sizes(x)?, axis + usize::from(in_place), times.into());
     let spread = b.keep_axes(x, &[copies])?;
-    let spread = b.broadcast(spread, &[&shape[..copies], &[times], &shape[copies..]].concat())?;
-    shape[axis] *= times;
-    b.reshape(spread, &shape)
+    let spread =
+        b.sized_broadcast(spread, &[&shape[..copies], std::slice::from_ref(&times), &shape[copies..]].concat())?;
+    shape[axis] = shape[axis].times(&times).ok_or_else(too_intricate)?;
+    b.sized_reshape(spread, &shape)
 }
 
 pub fn tile(b: &mut Builder, n: &mut Node) -> Result<Value> {
-    let (x, repeats) = (n.input(0)?, node::sizes(&n.decided_ints(b, 1)?, "a repeat count")?);
+    let (x, repeats) = (n.input(0)?, n.decided_sizes(b, 1)?);
+    if let Some(times) = repeats.iter().find(|times| times.bounds().0 < 0) {
+        bail!(Invalid, "a repeat count cannot be {}", times.show(b.program().dims()));
+    }
     ensure!(repeats.len() == b.ty(x)?.rank(), "there are {} repeat counts for {}", repeats.len(), b.ty(x)?);
-    let mut wanted = repeats.into_iter().enumerate().filter(|&(_, times)| times != 1);
+    let mut wanted = repeats.into_iter().enumerate().filter(|(_, times)| times.fixed() != Some(1));
     wanted.try_fold(x, |x, (axis, times)| repeated(b, x, axis, times, false))
 }
 

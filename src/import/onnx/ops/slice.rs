@@ -1,10 +1,11 @@
 //! Operators that cut or extend axes: `Slice`, `Split`, `Pad` and `CenterCropPad`.
 
-use super::create::distance;
+use super::create::{distance, steps_between};
 use super::index::take;
 use crate::error::{bail, ensure};
 use crate::import::onnx::node::{self, Node};
-use crate::ir::{BinaryOp, Builder, DType, Scalar, Value};
+use crate::ir::sizes::too_intricate;
+use crate::ir::{BinaryOp, Builder, DType, Scalar, Size, Value};
 use crate::{Error, Result};
 
 pub fn slice(b: &mut Builder, n: &mut Node) -> Result<Value> {
@@ -12,33 +13,50 @@ pub fn slice(b: &mut Builder, n: &mut Node) -> Result<Value> {
         return Ok(moving);
     }
     let mut x = n.input(0)?;
-    let shape = b.shape(x)?;
-    let (Some(starts), Some(ends)) = (n.moved_ints(b, "starts", 1, 10)?, n.moved_ints(b, "ends", 2, 10)?) else {
+    let shape = b.sizes(x)?;
+    let mut places = |name: &str, number: usize| match n.opset < 10 {
+        true => Ok(n.ints(name)?.map(|given| given.iter().copied().map(Size::number).collect())),
+        false => n.optional(number).map(|_| n.decided_sizes(b, number)).transpose(),
+    };
+    let (Some(starts), Some(ends)): (Option<Vec<Size>>, _) = (places("starts", 1)?, places("ends", 2)?) else {
         bail!(Invalid, "it needs starts and ends");
     };
     let axes = n.moved_ints(b, "axes", 3, 10)?.unwrap_or_else(|| (0..starts.len() as i64).collect());
     let steps = if n.opset < 10 { None } else { n.optional_ints(b, 4)? }.unwrap_or_else(|| vec![1; starts.len()]);
-    ensure!([&ends, &axes, &steps].iter().all(|list| list.len() == starts.len()), "its lists differ in length");
+    ensure!([ends.len(), axes.len(), steps.len()] == [starts.len(); 3], "its lists differ in length");
     for (at, axis) in node::axes(&axes, shape.len())?.into_iter().enumerate() {
-        let (extent, step) = (shape[axis] as i64, steps[at]);
+        let (size, step) = (&shape[axis], steps[at]);
         ensure!(step != 0, "a step cannot be 0");
-        if extent == 0 {
+        if size.fixed() == Some(0) {
             continue;
         }
-        let [start, end] = [starts[at], ends[at]].map(|place| if place < 0 { place + extent } else { place });
-        let (start, span) = match step > 0 {
-            true => (start.clamp(0, extent), end.clamp(0, extent) - start.clamp(0, extent)),
-            false => (start.clamp(0, extent - 1), start.clamp(0, extent - 1) - end.clamp(-1, extent - 1)),
-        };
-        x = b.slice(x, axis, start as usize, (span.max(0) as u64).div_ceil(step.unsigned_abs()) as usize, step)?;
+        let (start, count) = start_and_count(&starts[at], &ends[at], step, size).ok_or_else(too_intricate)?;
+        x = b.slice_that_fits(x, axis, &start, count, step)?;
     }
     Ok(x)
+}
+
+/// The first element and the count of a slice of an axis of `size`.
+fn start_and_count(start: &Size, end: &Size, step: i64, size: &Size) -> Option<(Size, Size)> {
+    let last = if step > 0 { size.clone() } else { size.minus(&1.into())? };
+    let inside = |place: &Size, least: i64| {
+        let place = place.max(&Size::number(-size.bounds().1 - 1))?;
+        let place = match place.bounds() {
+            (0.., _) => place,
+            (_, ..0) => place.plus(size)?,
+            _ => return None,
+        };
+        place.max(&Size::number(least))?.min(&last)
+    };
+    let start = inside(start, 0)?;
+    let count = steps_between(&start, &inside(end, if step > 0 { 0 } else { -1 })?, step)?;
+    Some((start, count))
 }
 
 /// `x[start : start + length]` for a start known only when running, as a gather. A slice that the
 /// axis would cut short is then an index out of bounds.
 fn moving_slice(b: &mut Builder, n: &mut Node) -> Result<Option<Value>> {
-    if n.opset < 10 || n.context.is_decidable(b, n.input(1)?) {
+    if n.opset < 10 || n.context.is_decidable(b, n.input(1)?) || n.context.sizes(b, n.input(1)?).is_some() {
         return Ok(None);
     }
     let (x, start) = (n.input(0)?, n.input(1)?);

@@ -57,6 +57,9 @@ pub fn window(b: &Builder, n: &Node, x: Value, kernel: &[usize], ceil_mode: bool
     window.ceil_mode = ceil_mode && auto == AutoPad::Explicit;
     if matches!(auto, AutoPad::Upper | AutoPad::Lower) {
         for (axis, (&extent, &taps)) in shape.iter().skip(2).zip(kernel).enumerate() {
+            if window.strides[axis] > 1 && b.sizes(x)?[axis + 2].is_ranged() {
+                bail!(Unsupported, "its automatic padding depends on the length of a ranged axis");
+            }
             let last = extent.saturating_sub(1) / window.strides[axis] * window.strides[axis];
             let reach = taps.saturating_sub(1).saturating_mul(window.dilations[axis]).saturating_add(last + 1);
             let total = reach.saturating_sub(extent.max(1));

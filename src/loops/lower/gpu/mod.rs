@@ -31,7 +31,8 @@ pub(super) fn lower(kernel: &Kernel, stages: &[&Stage], profile: &Profile) -> Lo
         };
         Memory { place, dtype: array.ty.dtype, shape: vec![elements] }
     };
-    let lowering = Lowering { kernel, profile, memories: kernel.arrays.iter().enumerate().map(memory).collect() };
+    let memories = kernel.arrays.iter().enumerate().map(memory).collect();
+    let lowering = Lowering { kernel, clipping: &Default::default(), profile, memories };
     let mut passes = Passes { lowering, kernel, gpu: &profile.gpu, items: kernel.item_axes(), done: Vec::new() };
     match (kernel.lone_scan(), stages) {
         (Some(axis), &[scan, copy]) => passes.scan(scan, axis, copy.target),
