@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Writer, code, scalar};
 use crate::ir::index::{Index, Var};
-use crate::ir::{BinaryOp, DType, ReduceOp};
+use crate::ir::{BinaryOp, DType, ReduceOp, Scalar};
 use crate::kernel::{ArrayId, Instr};
 use crate::loops::{Binding, Body, Term, Value, ValueId};
 
@@ -111,6 +111,12 @@ impl Writer<'_> {
                     scalar::loaded(&element, dtype)
                 }
                 Value::Instr(Instr::Unary(op, a)) => self.library.unary(op, body.dtypes[a], &names[a]),
+                // A GPU's compiler fuses any product into a sum. Adding a −0 that it cannot see rounds the product first.
+                Value::Instr(Instr::Binary(BinaryOp::Mul, a, b))
+                    if matches!(dtype, DType::F32 | DType::F64) && self.loops.is_on_gpu() =>
+                {
+                    format!("{dtype}.fma {} {} {}", names[a], names[b], scalar::literal(Scalar::from_f64(dtype, -0.0)))
+                }
                 Value::Instr(Instr::Binary(op, a, b)) => {
                     // Futhark takes x × 0, x + 0, x − x and x == x for what they are over the reals.
                     use BinaryOp::{Add, Div, Mul, Rem, Sub};

@@ -240,7 +240,7 @@ fn stored_value(bound: &Bound<'_>, update: Update) -> String {
     }
 }
 
-/// A term on its own, for a fold that other threads finish.
+/// A term on its own, for a fold that Futhark joins. The GPU's compiler fuses its product.
 fn term_value(bound: &Bound<'_>, term: Term) -> String {
     match term {
         Term::Value(value) => bound.value(value),

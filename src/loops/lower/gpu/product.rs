@@ -9,7 +9,7 @@ use crate::ir::index::{Atom, Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp, Scalar};
 use crate::kernel::gpu::{Axis, Factor, Product, points};
 use crate::kernel::{ArrayId, Instr, Stage, Work};
-use crate::loops::{Body, Fold, FoldForm, GpuForm, Loop, Place, Stmt, Term, Value, ValueId};
+use crate::loops::{Body, Fold, FoldForm, GpuForm, Loop, Place, Stmt, Update, Value, ValueId};
 
 /// How a product is tiled.
 pub(super) struct Tiling {
@@ -204,7 +204,10 @@ impl Passes<'_> {
         let (mut body, dtype) = (Body::default(), self.lowering.memories[stage.target].dtype);
         let (left, right) = (self.factor(stage, tiling, 0, &mut body)?, self.factor(stage, tiling, 1, &mut body)?);
         let product = body.push(Value::Instr(Instr::Binary(BinaryOp::Mul, left, right)), dtype);
-        let (dtype, term) = widened(dtype, &mut body, Term::Value(product));
+        let Update::Combine(_, term) = self.lowering.update(&Work::Reduce(ReduceOp::Sum, product), &mut body) else {
+            return None;
+        };
+        let (dtype, term) = widened(dtype, &mut body, term);
         let steps = vec![Loop::whole(Var::Repeat, tiling.depth)];
         let Stmt::Fold(fold) = self.fold(ReduceOp::Sum, dtype, steps, (body, term), stage.target) else { return None };
         Some(Fold { form: FoldForm::Tile, ..*fold })
