@@ -119,7 +119,8 @@ impl Passes<'_> {
         let (dtype, term) = widened(body.dtypes[extreme.value], &mut body, Term::Value(extreme.value));
         let [values, positions] = [dtype, DType::I64].map(|own| self.memory(Place::Scratch, own, vec![points(grid)]));
         let op = if extreme.max { ReduceOp::Max } else { ReduceOp::Min };
-        let value = rows::spread_over(self.fold(op, dtype, Vec::new(), (body, term), values), extreme.steps.clone());
+        let value =
+            Fold { form: FoldForm::Spread, ..self.fold(op, dtype, vec![extreme.steps.clone()], (body, term), values) };
 
         let (best, mut body) = (self.memory(Place::Element, DType::I64, vec![1]), Body::default());
         let load = body.push(Value::Instr(Instr::Load { array: values, at: vec![position(grid)] }), dtype);
@@ -134,7 +135,7 @@ impl Passes<'_> {
         let first = body.push(Value::Instr(Instr::Index(block.scaled(extreme.steps.extent as i64))), DType::I64);
         let whole = body.push(Value::Instr(Instr::Binary(BinaryOp::Add, first, within)), DType::I64);
         let last = vec![self.over_parts(Stmt::Extreme(Box::new(among))), set(extreme.memory, body, whole)];
-        (vec![value, Stmt::Extreme(Box::new(Extreme { memory: positions, ..extreme }))], last)
+        (vec![Stmt::Fold(Box::new(value)), Stmt::Extreme(Box::new(Extreme { memory: positions, ..extreme }))], last)
     }
 
     /// Adds a pass in which each of `parts` threads takes every so many terms of an item's `fold`. Gives the
@@ -164,7 +165,7 @@ impl Passes<'_> {
         let (dtype, mut body) = (self.lowering.memories[partial].dtype, Body::default());
         let load = body.push(Value::Instr(Instr::Load { array: partial, at: vec![position(grid)] }), dtype);
         let parts: Vec<Axis> = grid.iter().copied().filter(|axis| axis.0 == Var::Block).collect();
-        self.over_parts(self.fold(op, dtype, loops(&parts), (body, Term::Value(load)), target))
+        self.over_parts(Stmt::Fold(Box::new(self.fold(op, dtype, loops(&parts), (body, Term::Value(load)), target))))
     }
 
     /// `stmt`, which is one thread's fold over the parts of another, spread over a block if they are many.

@@ -166,16 +166,16 @@ impl Passes<'_> {
             (_, Update::Set(_)) => Stmt::Sweep(Sweep { lane: None, body, store: Store { memory, at, update } }),
             (_, Update::Combine(op, term)) => {
                 let (dtype, term) = widened(self.lowering.memories[memory].dtype, &mut body, term);
-                self.fold(op, dtype, steps, (body, term), memory)
+                Stmt::Fold(Box::new(self.fold(op, dtype, steps, (body, term), memory)))
             }
         }
     }
 
     /// One thread's fold of a term of a body, into the item's element of `memory`.
-    fn fold(&self, op: ReduceOp, dtype: DType, steps: Vec<Loop>, (body, term): (Body, Term), memory: ArrayId) -> Stmt {
+    fn fold(&self, op: ReduceOp, dtype: DType, steps: Vec<Loop>, (body, term): (Body, Term), memory: ArrayId) -> Fold {
         let parts = vec![Part { steps, lane: None, body, term, prefetch: None }];
         let (form, finish) = (FoldForm::Registers, self.finish(dtype, memory));
-        Stmt::Fold(Box::new(Fold { op, dtype, width: 1, form, parts, ending: Ending::Total, finish }))
+        Fold { op, dtype, width: 1, form, parts, ending: Ending::Total, finish }
     }
 
     /// Stores an accumulator of `dtype` as the item's element of `memory`.

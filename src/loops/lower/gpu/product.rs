@@ -9,7 +9,7 @@ use crate::ir::index::{Atom, Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp, Scalar};
 use crate::kernel::gpu::{Axis, Factor, Product, points};
 use crate::kernel::{ArrayId, Instr, Stage, Work};
-use crate::loops::{Body, Fold, FoldForm, GpuForm, Loop, Place, Stmt, Update, Value, ValueId};
+use crate::loops::{Body, Fold, FoldForm, GpuForm, Loop, Place, Stmt, Term, Value, ValueId};
 
 /// How a product is tiled.
 pub(super) struct Tiling {
@@ -156,7 +156,7 @@ impl Passes<'_> {
     }
 
     /// Adds the pass that computes the factor of a side into a scratch array. Gives where it then lies.
-    fn staged(&mut self, stage: &Stage, tiling: &Tiling, side: usize) -> Option<View> {
+    fn staged(&mut self, stage: &Stage, tiling: &Tiling, side: usize) -> View {
         let Side { factor, axes, counter, .. } = &tiling.sides[side];
         let (mut body, mut value, mut folded) = (self.body(stage), factor.value, tiling.folded.clone());
         body.keep_only(&[value]);
@@ -173,49 +173,51 @@ impl Passes<'_> {
         let batch: Vec<Axis> = tiling.batch.iter().copied().filter(|axis| factor.axes.contains(axis)).collect();
         let (own, terms) = ([(*counter, points(axes))], [(Var::Block, tiling.parts), (Var::Repeat, tiling.depth)]);
         let (by_side, by_term) = ([&batch[..], axes, &folded].concat(), [&batch[..], &folded, axes].concat());
-        let (grid, read) = if self.fetched(&body, &by_side) < self.fetched(&body, &by_term) {
+        let (grid, mut read) = if self.fetched(&body, &by_side) < self.fetched(&body, &by_term) {
             (by_side, [&batch[..], &own, &terms].concat())
         } else {
             (by_term, [&batch[..], &terms, &own].concat())
         };
         let memory = self.memory(Place::Scratch, dtype, vec![points(&grid)]);
         self.threads(grid, vec![set(memory, body, value)]);
-        self.view(memory, &position(&read))
+        read.retain(|&(_, extent)| extent > 1);
+        let at = read.iter().map(|&axis| position(&[axis])).collect();
+        View { memory, shape: read.iter().map(|axis| axis.1).collect(), at }
     }
 
     /// Adds to `body` the load of a side's factor, after any pass that stages it.
-    fn factor(&mut self, stage: &Stage, tiling: &Tiling, side: usize, body: &mut Body) -> Option<ValueId> {
+    fn factor(&mut self, stage: &Stage, tiling: &Tiling, side: usize, body: &mut Body) -> ValueId {
         let own = &tiling.sides[side];
-        let View { memory, shape, at } = own.view.clone().or_else(|| self.staged(stage, tiling, side))?;
+        let View { memory, shape, at } = own.view.clone().unwrap_or_else(|| self.staged(stage, tiling, side));
         let (place, dtype) = (self.lowering.memories[memory].place, self.lowering.memories[memory].dtype);
         // An operand that nothing else reads takes the shape itself, so that its offset can be taken out.
         let loads = self.kernel.stages.iter().flat_map(Stage::loads).filter(|load| load.0 == memory).count();
         let array = if loads <= 1 { memory } else { self.memory(|_| place, dtype, Vec::new()) };
         self.lowering.memories[array].shape = shape;
         let load = body.push(Value::Instr(Instr::Load { array, at }), dtype);
-        Some(match (&own.view, &stage.body[own.factor.value]) {
+        match (&own.view, &stage.body[own.factor.value]) {
             (Some(_), &Instr::Cast(to, _)) => body.push(Value::Instr(Instr::Cast(to, load)), to),
             _ => load,
-        })
+        }
     }
 
     /// The sums of the tiled pass. They are stored in `stage`'s target.
-    fn sums(&mut self, stage: &Stage, tiling: &Tiling) -> Option<Fold> {
+    fn sums(&mut self, stage: &Stage, tiling: &Tiling) -> Fold {
         let (mut body, dtype) = (Body::default(), self.lowering.memories[stage.target].dtype);
-        let (left, right) = (self.factor(stage, tiling, 0, &mut body)?, self.factor(stage, tiling, 1, &mut body)?);
-        let product = body.push(Value::Instr(Instr::Binary(BinaryOp::Mul, left, right)), dtype);
-        let Update::Combine(_, term) = self.lowering.update(&Work::Reduce(ReduceOp::Sum, product), &mut body) else {
-            return None;
+        let [left, right] = [0, 1].map(|side| self.factor(stage, tiling, side, &mut body));
+        let term = if self.lowering.profile.fuses_products() && matches!(dtype, DType::F32 | DType::F64) {
+            Term::Product(left, right)
+        } else {
+            Term::Value(body.push(Value::Instr(Instr::Binary(BinaryOp::Mul, left, right)), dtype))
         };
         let (dtype, term) = widened(dtype, &mut body, term);
         let steps = vec![Loop::whole(Var::Repeat, tiling.depth)];
-        let Stmt::Fold(fold) = self.fold(ReduceOp::Sum, dtype, steps, (body, term), stage.target) else { return None };
-        Some(Fold { form: FoldForm::Tile, ..*fold })
+        Fold { form: FoldForm::Tile, ..self.fold(ReduceOp::Sum, dtype, steps, (body, term), stage.target) }
     }
 
     /// Adds the passes that leave the sums of `stage` in a scratch array. Gives what reads an item's from there.
     pub(super) fn product(&mut self, stage: &Stage, tiling: &Tiling) -> Stmt {
-        let Some(mut fold) = self.sums(stage, tiling) else { return self.alone(stage) };
+        let mut fold = self.sums(stage, tiling);
         let sums = self.memory(Place::Scratch, fold.dtype, vec![points(&tiling.grid())]);
         fold.finish = self.finish(fold.dtype, sums);
         self.push(tiling.grid(), GpuForm::Tiles, vec![Stmt::Fold(Box::new(fold))]);
@@ -243,10 +245,7 @@ impl Passes<'_> {
 
     /// Adds the passes of the product `stage`, of which the last runs `epilogue` on each sum.
     pub(super) fn product_with_epilogue(&mut self, stage: &Stage, tiling: &Tiling, mut epilogue: Vec<Stmt>) {
-        let Some(fold) = self.sums(stage, tiling) else {
-            epilogue.insert(0, self.alone(stage));
-            return self.close(epilogue);
-        };
+        let fold = self.sums(stage, tiling);
         epilogue.iter_mut().flat_map(Stmt::bodies_mut).for_each(|body| substitute(body, &tiling.coordinates()));
         epilogue.insert(0, Stmt::Fold(Box::new(fold)));
         self.push(tiling.grid(), GpuForm::Tiles, epilogue);

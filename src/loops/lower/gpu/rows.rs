@@ -13,11 +13,6 @@ pub(super) fn spread(mut stmt: Stmt) -> Stmt {
     let Some((steps, _)) = fold::terms(&stmt) else { return stmt };
     let shared = Loop::whole(Var::Column, points(&steps));
     stmt.bodies_mut().into_iter().for_each(|body| substitute(body, &coordinates(&steps, &shared.counter())));
-    spread_over(stmt, shared)
-}
-
-/// The same, where `stmt` already counts with the `shared` loop.
-pub(super) fn spread_over(mut stmt: Stmt, shared: Loop) -> Stmt {
     match &mut stmt {
         Stmt::Fold(fold) => {
             fold.form = FoldForm::Spread;
