@@ -263,6 +263,9 @@ fn futhark_tiles_every_large_product_and_keeps_each_row_in_a_block() {
         assert!((1..=futhark.matches("let items = ").count()).contains(&kernels.len()), "{kernels:#?}");
         if number < 2 {
             assert!(kernels.len() == 1 && kernels[0].contains("intrablock"), "{kernels:#?}");
+            // The −0 that keeps its products from being fused reaches the kernel only when it runs.
+            let launcher = c.lines().find(|line| line.starts_with(&format!("static int gpu_kernel_{prefix}"))).unwrap();
+            assert!(launcher.contains("float arg") && !futhark.contains(" * v"), "{launcher}\n{futhark}");
             assert_eq!(futhark.matches("(a0[").count(), 1, "the input is read once:\n{futhark}");
         }
     }
