@@ -1,7 +1,7 @@
 //! Rewrite rules: the language that they are written in, and the e-graph that they work on.
 //!
 //! Rules are text. `rules/README.md` and `docs/rules.md` are the manual. Rust supplies named guards and
-//! functions, never rewrites, and a [`RuleSet`] can be given more of both.
+//! functions, never rewrites. A [`RuleSet`] can be given more of both, in Rust or as definitions.
 
 pub(crate) mod analysis;
 pub(crate) mod attr;

@@ -1,5 +1,8 @@
 //! The rule language, and the checker.
 
+mod language;
+mod laws;
+
 use std::collections::BTreeMap;
 use std::process::Command;
 

@@ -36,8 +36,10 @@ fn the_tutorial_runs_as_written() {
             }
         }
     }
-    let found: Why =
-        serde_json::from_str(&eggja("rules why sum-first totals.eggja --rules sums.rules --json").1).unwrap();
+    let found: Why = serde_json::from_str(
+        &eggja("rules why sum-first totals.eggja --rules sums.rules --disable-rule sum-before-contraction --json").1,
+    )
+    .unwrap();
     assert!(found.cost_without.unwrap() > 3.0 * found.cost, "{found}");
     assert!(eggja("rules list --rules sums.rules").1.contains("Sum a matrix's rows"));
 

@@ -4,7 +4,7 @@ use egg::{Id, Subst, Var};
 
 use super::propose::{Mentions, Proposal, Proposer, Size, with};
 use super::tape::Tape;
-use crate::ir::{BufferizeOpts, DeviceSpec, IndexMap, Op, Scalar, TensorType};
+use crate::ir::{BinaryOp, BufferizeOpts, DType, DeviceSpec, IndexMap, Op, Scalar, TensorType};
 use crate::rules::analysis::{Analyzer, Facts, Graph, attr};
 use crate::rules::attr::{Attr, Sort};
 use crate::rules::build::Built;
@@ -55,6 +55,7 @@ impl<'a> Instances<'a> {
         let mut mentions = Mentions {
             ranges: production.calls(&["least", "greatest", "all-finite"]),
             formulas: production.calls(&["formula", "conditions", "is-iota"]),
+            windows: production.calls(&["labels"]) && production.left.parts().into_iter().any(contracts_a_view),
             ..Mentions::default()
         };
         for part in production.expressions().flat_map(Term::parts) {
@@ -122,6 +123,16 @@ impl<'a> Instances<'a> {
         graph.rebuild();
         Ok(Instance { choices: types.tape.finish(), ..Instance::new(self.production, graph, root, subst)? })
     }
+}
+
+fn contracts_a_view(term: &Term) -> bool {
+    matches!(term, Term::Node(Head::Contract, children) if matches!(children[1], Term::Node(Head::View, _)))
+}
+
+/// Whether a pattern matches only tensors of `bool`.
+fn compares(term: &Term) -> bool {
+    let Term::Node(Head::Binary, children) = term else { return false };
+    matches!(children[0], Term::Value(Val::Attr(Attr::Binary(BinaryOp::Eq | BinaryOp::Lt | BinaryOp::Le))))
 }
 
 pub(super) struct Drawer<'a> {
@@ -305,10 +316,15 @@ impl Drawer<'_> {
     ) -> Option<Proposal> {
         let mut given: Vec<Option<Attr>> =
             (0..head.attributes()).map(|at| self.given(children.get(at)?, want)).collect();
-        if let (Head::View, [map @ None], [Some(source)]) = (head, &mut given[..], known) {
+        if let (Head::View, [map @ None], [Some(source)]) = (head, &mut given[..], known)
+            && !self.mentions.windows
+        {
             *map = Some(self.types.view(source, &want.shape)?);
         }
-        let (attrs, operands) = self.types.node(head, &given, want)?;
+        let (attrs, mut operands) = self.types.node(head, &given, want)?;
+        if head == Head::Cast && children.get(1).is_some_and(compares) {
+            operands[0].dtype = DType::Bool;
+        }
         let fits = known.iter().zip(&operands).all(|(known, ty)| known.as_ref().is_none_or(|shape| *shape == ty.shape));
         let types =
             attrs.iter().cloned().map(Type::Attr).chain(operands.iter().map(|ty| Type::Tensor(ty.clone().into())));

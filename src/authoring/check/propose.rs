@@ -37,6 +37,8 @@ pub(super) struct Mentions {
     /// Whether it asks for the bounds of tensors, and whether for their formulas.
     pub ranges: bool,
     pub formulas: bool,
+    /// Whether it may be about convolutions, which chance alone would hardly ever draw.
+    pub windows: bool,
 }
 
 impl Mentions {
@@ -228,12 +230,19 @@ impl<'a> Proposer<'a> {
                 Attr::List(axes.into())
             }
             Sort::Map => {
+                if let Some(window) = self.window(&want.shape) {
+                    return Some(window);
+                }
                 let source = self.related(&want.shape);
                 self.view(&source, &want.shape)?
             }
             Sort::Padding => {
                 let mut edge = |room: usize| self.tape.below(room.min(2) + 1);
-                let edges = want.shape.iter().map(|&n| (edge(n / 2), edge(n.saturating_sub(1) / 2))).collect();
+                let mut edges: Vec<_> =
+                    want.shape.iter().map(|&n| (edge(n / 2), edge(n.saturating_sub(1) / 2))).collect();
+                if self.mentions.windows && !self.tape.one_in(4) {
+                    edges.iter_mut().take(2).for_each(|pair| *pair = (0, 0));
+                }
                 Attr::Padding(Padding { edges, fill: self.constant(dtype) }.into())
             }
             Sort::Contraction => Attr::Contraction(self.contraction(rank)?.into()),
@@ -291,6 +300,11 @@ impl<'a> Proposer<'a> {
     }
 
     fn contraction(&mut self, rank: usize) -> Option<Contraction> {
+        if self.mentions.windows && rank > 2 && !self.tape.one_in(8) {
+            let (channel, taps) = (rank, Vec::from_iter(rank + 1..2 * rank - 1));
+            let image = [&[0, channel], &Vec::from_iter(2..rank)[..], &taps].concat();
+            return Contraction::new(&image, &[&[1, channel], &taps[..]].concat(), &Vec::from_iter(0..rank)).ok();
+        }
         if let (0, Some(spec)) = (self.tape.below(4), matmul(rank, 2)) {
             return Some(spec);
         }
@@ -305,6 +319,24 @@ impl<'a> Proposer<'a> {
             self.tape.shuffle(&mut right);
         }
         Contraction::new(&left, &right, &Vec::from_iter(0..rank)).ok()
+    }
+
+    /// Where windows are wanted: most often, a map to patches of this shape from an image that they just cover.
+    fn window(&mut self, shape: &[usize]) -> Option<Attr> {
+        let count = (shape.len() / 2).checked_sub(1).filter(|&count| count > 0 && shape.len() % 2 == 0)?;
+        if !self.mentions.windows || shape.contains(&0) || self.tape.one_in(8) {
+            return None;
+        }
+        // The strides, and then the dilations.
+        let steps: Vec<usize> = (0..2 * count).map(|_| 1 + usize::from(self.tape.one_in(6))).collect();
+        let reach = |at: usize| steps[at] * (shape[2 + at] - 1);
+        let image = [&shape[..2], &Vec::from_iter((0..count).map(|at| reach(at) + reach(count + at) + 1))].concat();
+        let dense = row_major(&TensorType::new(F32, &image[..]).ok()?.shape);
+        let moved = steps.iter().enumerate().map(|(at, &step)| step as i64 * dense[2 + at % count]);
+        let strides = dense[..2].iter().copied().chain(moved).collect();
+        let map = IndexMap::strided(&image, Strided { shape: shape.to_vec(), strides, offset: 0 }).ok()?;
+        self.sources.push((map.clone(), image));
+        Some(Attr::Map(map.into()))
     }
 
     /// The shape that a map was drawn for, or now and then another that it also fits.

@@ -146,7 +146,7 @@ impl Functions {
 mod tests {
     #[test]
     fn the_manual_has_every_function() {
-        let manual = include_str!("../../../docs/rules.md");
+        let manual = concat!(include_str!("../../../docs/rules.md"), include_str!("../../../docs/rule-functions.md"));
         for name in crate::rules::RuleSet::empty().functions().by_name.keys() {
             assert!(manual.contains(&format!("`({name} ")) || manual.contains(&format!("`{name}`")), "{name}");
         }
