@@ -66,6 +66,8 @@ struct Threads<'a> {
     axes: &'a [Axis],
     /// How often the statement runs, in all threads together.
     runs: f64,
+    /// How many elements they store.
+    stores: f64,
 }
 
 impl Tally<'_> {
@@ -83,7 +85,7 @@ impl Tally<'_> {
     /// Counts `pass`, and gives how many times faster it runs than one thread would.
     fn pass(&mut self, pass: &Pass) -> f64 {
         let (gpu, items) = (self.gpu, pass.items() as f64);
-        let each = Threads { axes: &pass.grid, runs: items };
+        let each = Threads { axes: &pass.grid, runs: items, stores: items };
         let coordinates = gpu.division * pass.grid.len().saturating_sub(1) as f64;
         match (pass.gpu_form(), &pass.body[..]) {
             (Some(GpuForm::Tiles), [Stmt::Fold(fold), epilogue @ ..]) => {
@@ -141,10 +143,12 @@ impl Tally<'_> {
     /// Counts a statement of which each of `items` has one, and `threads` run all of them together.
     fn shared(&mut self, stmt: &Stmt, items: f64, threads: f64) {
         let Some(steps) = stmt.shared_loop() else {
-            self.instructions += threads * stmt.bodies().iter().map(|body| body.size() as f64).sum::<f64>();
-            return self.alone(stmt, Threads { axes: &[], runs: items });
+            // Every thread of the block does the same.
+            let axes = [(Var::Column, self.gpu.warp)];
+            return self.alone(stmt, Threads { axes: &axes, runs: threads, stores: items });
         };
-        let each = Threads { axes: &[(steps.var, steps.extent)], runs: items * steps.extent as f64 };
+        let runs = items * steps.extent as f64;
+        let each = Threads { axes: &[(steps.var, steps.extent)], runs, stores: runs };
         if let Stmt::For(_, body) = stmt {
             return body.iter().for_each(|inner| self.alone(inner, each));
         }
@@ -163,7 +167,7 @@ impl Tally<'_> {
         };
         self.instructions += steps.iter().fold(threads.runs, |runs, step| runs * step.extent as f64) * joining(stmt);
         stmt.bodies().into_iter().take(1).for_each(|body| self.body(body, threads, steps));
-        stmt.target().into_iter().for_each(|target| self.store(target, threads.runs));
+        stmt.target().into_iter().for_each(|target| self.store(target, threads.stores));
     }
 
     fn store(&mut self, memory: ArrayId, count: f64) {

@@ -28,7 +28,7 @@ pub(crate) struct Gpu {
     pub sector_bytes: usize,
     /// An array of up to this size stays in each multiprocessor's own cache.
     pub cached_bytes: usize,
-    /// The most threads and the most shared memory that a block is given. Every current GPU has as much.
+    /// The most threads and the most shared memory that a block is given. NVIDIA's and AMD's GPUs allow both.
     pub block_threads: usize,
     pub shared_bytes: usize,
 

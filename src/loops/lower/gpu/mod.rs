@@ -124,7 +124,8 @@ impl Passes<'_> {
         let (from, to) = (&memories[source?], &memories[last?]);
         let is_whole =
             matches!((from.place, to.place), (Place::Scratch(_), Place::Result(_))) && from.elements() == to.elements();
-        is_whole.then_some((source?, to.place))
+        // With other results still to come, a later pass might need a value on the way.
+        (is_whole && self.kernel.results().count() == 1).then_some((source?, to.place))
     }
 
     fn push(&mut self, grid: Vec<Axis>, form: GpuForm, body: Vec<Stmt>) {
