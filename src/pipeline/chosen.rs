@@ -106,14 +106,16 @@ impl Writer<'_> {
                     ConeOp::Load(_) => match operands.next().ok_or_else(|| Error::internal("a load has no operand"))? {
                         Operand::Input(input) => self.value(source.inputs[*input])?,
                         Operand::Static(class, _) => self.folded(b, number, *class, &mut folded)?,
-                        Operand::Stored(own) if region.space.buffers[own.0].opts.removable => stored[own],
-                        Operand::Stored(own) => b.pin(stored[own])?,
+                        Operand::Stored(own) => stored[own],
                     },
                 };
                 self.name(b, number, class, value);
                 values.push(value);
             }
-            stored.extend(pick.results.iter().copied().zip(cone.results.iter().map(|&node| values[node])));
+            for (&own, &node) in pick.results.iter().zip(&cone.results) {
+                let is_pinned = !region.space.buffers[own.0].opts.removable;
+                stored.insert(own, if is_pinned { b.pin(values[node])? } else { values[node] });
+            }
         }
         for (own, &(_, slot)) in region.outputs.iter().zip(&source.outputs) {
             self.fill(&[slot], &[stored[own]]);

@@ -20,13 +20,14 @@ impl Saturated {
     pub fn explain(&self, options: &Options) -> Result<Explanation> {
         let (profile, model) = (options.profile()?, options.model()?);
         let quick = model.screen().unwrap_or(&*model);
+        let pricer = Pricer::new(&profile, quick);
         let mut found = self.search(options, &mut Clock::default())?;
         if model.screen().is_some() {
             // The candidates have the screen's costs, so what they are compared with must too.
             for pick in found.best.choices.iter_mut().flat_map(|choice| &mut choice.picked) {
                 let (cone, schedule) = (pick.priced.cone.clone(), pick.priced.schedule.clone());
                 let priced = Priced::scheduled(cone, schedule, pick.priced.kernel(&profile)?, quick, &profile)?;
-                pick.reprice(Arc::new(priced), 0.0);
+                pick.reprice(Arc::new(priced), &pricer)?;
             }
         }
         let eager_options = Options { strategy: Strategy::Eager, memory_limit: None, ..options.clone() };
@@ -52,6 +53,6 @@ impl Saturated {
             memory_limit: options.memory_limit,
             cancel: &options.cancel,
         };
-        evidence.explain(&Pricer::new(&profile, quick))
+        evidence.explain(&pricer)
     }
 }

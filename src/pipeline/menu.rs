@@ -46,7 +46,7 @@ pub(crate) struct Menu<'a> {
     pub(super) saturated: &'a Saturated,
     options: &'a Options,
     model: &'a dyn CostModel,
-    pricer: Pricer<'a>,
+    pub(super) pricer: Pricer<'a>,
     pub(super) candidates: Vec<Candidates>,
     /// How many candidates of each region were enumerated. Those after are other schedules of them.
     enumerated: Vec<usize>,
@@ -98,7 +98,7 @@ impl<'a> Menu<'a> {
             let own = self.candidates[region].all[number].priced.kernel(profile)?;
             for priced in self.schedules(place, false)? {
                 if added.len() < count && priced.kernel(profile)? != own {
-                    added.push(self.candidates[region].reprice(number, priced));
+                    added.push(self.candidates[region].reprice(number, priced, &self.pricer)?);
                 }
             }
             self.added.insert(place, added);
@@ -192,7 +192,7 @@ impl<'a> Menu<'a> {
                 let deepest = (reach * all.len() as f64) as usize;
                 let rank = *drawn.entry(cone).or_insert_with(|| random.usize(deepest * 3 / 4..=deepest));
                 if let Some(priced) = all.get(rank) {
-                    *number = self.candidates[region].reprice(*number, priced.clone());
+                    *number = self.candidates[region].reprice(*number, priced.clone(), &self.pricer)?;
                 }
             }
         }

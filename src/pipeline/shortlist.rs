@@ -97,7 +97,7 @@ impl Saturated {
         for ((region, number), kernel) in listed {
             let old = &menu.candidates[region].all[number].priced;
             let new = Priced::scheduled(old.cone.clone(), old.schedule.clone(), kernel, model, &profile)?;
-            allowed[region].push(menu.candidates[region].reprice(number, Arc::new(new)));
+            allowed[region].push(menu.candidates[region].reprice(number, Arc::new(new), &menu.pricer)?);
         }
         self.recost(std::slice::from_mut(&mut found.best), model, &profile, options)?;
         (found.lower_bound, found.bound_scope) = (found.best.selection_cost, BoundScope::Shortlist);

@@ -81,7 +81,8 @@ impl Assembler<'_, '_> {
         writes: Vec<GlobalId>,
         sources: Vec<Value>,
     ) -> Result<Launch> {
-        let (kernel, cost, cost_in_place) = (priced.kernel(self.pricer.profile)?, priced.cost, priced.cost_in_place);
+        let (kernel, cost, cost_in_place) =
+            (priced.kernel(self.pricer.profile)?, priced.cost, self.pricer.cost_in_place(priced)?);
         Ok(Launch { kernel, reads, writes, cost, cost_in_place, shortcut: shortcut(&priced.cone), sources })
     }
 

@@ -52,14 +52,15 @@ impl Candidate {
         self.ways.iter().filter_map(|&(class, way)| if let Way::Recipe(own) = way { Some((class, own)) } else { None })
     }
 
-    /// Makes it `priced`, at this rent for each byte.
-    pub fn reprice(&mut self, priced: Arc<Priced>, rent: f64) {
+    /// Makes it `priced`, at the pricer's rent.
+    pub fn reprice(&mut self, priced: Arc<Priced>, pricer: &Pricer<'_>) -> Result<()> {
         (self.modelled, self.cost) = match self.sharing {
-            Sharing::Fresh => (priced.cost, priced.cost + rent * priced.bytes),
-            Sharing::InPlace => (priced.cost_in_place, priced.cost_in_place),
+            Sharing::Fresh => (priced.cost, priced.cost + pricer.rent * priced.bytes),
+            Sharing::InPlace => pricer.cost_in_place(&priced).map(|cost| (cost, cost))?,
             Sharing::Free => (0.0, 0.0),
         };
         self.priced = priced;
+        Ok(())
     }
 }
 
@@ -85,7 +86,7 @@ impl Candidates {
     pub(super) fn charge_rent(&mut self, pricer: &Pricer<'_>) -> Result<()> {
         let all = parallel::map(&self.all, |candidate| pricer.price(candidate.priced.cone.clone()));
         for (candidate, priced) in self.all.iter_mut().zip(all) {
-            candidate.reprice(priced?.unwrap_or_else(|| candidate.priced.clone()), pricer.rent);
+            candidate.reprice(priced?.unwrap_or_else(|| candidate.priced.clone()), pricer)?;
         }
         Ok(())
     }
@@ -117,7 +118,7 @@ impl<'a> Context<'a> {
         let (modelled, cost) = (0.0, 0.0);
         let mut candidate =
             Candidate { results, operands, priced: priced.clone(), sharing, modelled, cost, ways, classes, layouts };
-        candidate.reprice(priced, self.pricer.rent);
+        candidate.reprice(priced, self.pricer)?;
         Ok(Some(candidate))
     }
 

@@ -283,10 +283,10 @@ impl Walk<'_> {
         let graph = self.graph;
         let (own, other) = if side == 0 { (&spec.left, &spec.right) } else { (&spec.right, &spec.left) };
         let is_weight = graph.is_weight(class);
-        let free = |layout: Option<&Layout>| {
-            layout.is_some_and(|layout| layout.panels.map_or(is_weight, |(axis, _)| !other.contains(&own[axis])))
-        };
-        let stored = graph.buffer(class, free).filter(|_| graph.space.classes[class.0].constant.is_none())?;
+        let is_free = |(axis, _): (usize, usize)| !other.contains(&own[axis]);
+        let in_panels = graph.buffer(class, |layout| layout.and_then(|layout| layout.panels).is_some_and(is_free));
+        let reordered = || graph.buffer(class, |layout| is_weight && layout.is_some_and(|own| own.panels.is_none()));
+        let stored = in_panels.or_else(reordered).filter(|_| graph.space.classes[class.0].constant.is_none())?;
         if is_weight {
             self.note_views(class);
             return self.operand(class, Operand::Static(class, graph.space.buffers[stored.0].layout.clone()));

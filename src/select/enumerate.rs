@@ -127,6 +127,10 @@ impl Enumerator<'_> {
         if buffer.layout.is_some() && !graph.is_view(value) {
             cuts.push(Cut { results: vec![result], ..Cut::default() });
         }
+        // An output must be row-major, but may be quicker to compute in another order and then copy.
+        if buffer.layout.is_none() && boundaries.is_output[value.0] && !graph.is_given(value) {
+            cuts.push(Cut { results: vec![result], frontier: vec![value], ..Cut::default() });
+        }
         cuts.retain(wanted);
         Ok(cuts)
     }

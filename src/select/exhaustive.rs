@@ -29,6 +29,9 @@ pub(super) fn every_kernel(context: Context<'_>) -> Option<Vec<Outline>> {
         let mut todo = vec![Partial { cut, ways: Changes::default(), open: vec![space.buffers[result.0].value] }];
         while let Some(mut partial) = todo.pop() {
             steps = steps.checked_sub(1)?;
+            if partial.cut.inside.len() > region.limits.fused_operations {
+                return None;
+            }
             if let Some(class) = partial.open.pop() {
                 todo.extend(choices(context, result, class).into_iter().map(|way| partial.with(context, class, way)));
                 continue;

@@ -14,7 +14,7 @@ use std::hash::{Hash, Hasher};
 use rustc_hash::{FxHashSet, FxHasher};
 
 use super::enumerate::{Enumerator, baseline};
-use super::estimate::{Estimate, Estimates};
+use super::estimate::Estimates;
 use super::rewrite::{Rewrite, Rewriter};
 use super::share::share_weights;
 use super::trial::{Current, Manner, Trial};
@@ -133,7 +133,7 @@ impl Explorer {
                 self.solve(context, &brief, &start)?;
                 is_final = false;
             }
-            if self.picks.cost < cost * (1.0 - limits.least_gain) || is_pending {
+            if self.picks.cost < cost * (1.0 - limits.least_gain) || (is_pending && context.region.is_small()) {
                 continue;
             }
             if is_final || self.picks.lower_bound >= self.picks.cost {
@@ -180,7 +180,7 @@ impl Explorer {
         let savings: Vec<f64> = parallel::map(&prospects, saving).into_iter().collect::<Result<_>>()?;
         let mut ranked: Vec<(f64, Prospect)> = savings.into_iter().zip(prospects).collect();
         ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let mut promising = Vec::new();
+        let (mut promising, mut origins) = (Vec::new(), FxHashSet::default());
         for (saving, prospect) in &ranked {
             // The kernels may have changed since, so a winner is tried again.
             if *saving <= 0.0 {
@@ -190,10 +190,21 @@ impl Explorer {
             {
                 current.accept(trial);
             }
-            let is_near = saving.max(prospect.rewrite.saving() - prospect.stake * limits.near_miss)
-                > -prospect.stake * limits.near_miss;
-            let is_cut = prospect.rewrite.changes.iter().all(|change| self.cut_ways.contains(change));
-            if prospect.is_large && is_near && (!is_cut || (*saving > 0.0 && context.region.is_small())) {
+            let margin = prospect.stake * limits.near_miss;
+            // With several more folds there are many places to cut, and the trials say little.
+            let is_unknown =
+                prospect.rewrite.added.folds.len() > prospect.rewrite.removed.folds.len() + 1 && prospect.hope > 0.0;
+            let is_near = is_unknown || *saving > -margin || prospect.rewrite.saving() > margin;
+            let is_uncut = |change: &(ClassId, Way)| !self.cut_ways.contains(change);
+            let mut changes = prospect.rewrite.changes.iter();
+            let is_new = if context.region.is_small() {
+                *saving > 0.0 || changes.any(is_uncut)
+            } else {
+                // Of the rewrites that give a class one way, a large region is cut again for the best alone.
+                let origin = changes.clone().find(|(class, _)| term.is_needed[class.0]);
+                origins.insert(origin) && (origin.is_some_and(is_uncut) || (*saving > 0.0 && changes.any(is_uncut)))
+            };
+            if prospect.is_large && is_near && is_new {
                 promising.push(prospect);
             }
         }
@@ -266,12 +277,10 @@ impl Explorer {
 /// What can be said of `rewrite` without building a kernel, if it changes any.
 fn prospect(context: Context<'_>, current: &Current<'_>, rewrite: Rewrite) -> Option<Prospect> {
     let (limits, affected) = (&context.region.limits, current.affected(&rewrite));
-    let (mut hasher, mut cost, mut estimate) = (FxHasher::default(), 0.0, Estimate::default());
+    let ((cost, estimate), mut hasher) = (current.around(&rewrite.removed.classes), FxHasher::default());
     rewrite.changes.hash(&mut hasher);
-    for &(number, kernel) in &affected {
+    for (_, kernel) in &affected {
         (&kernel.results, Vec::from_iter(kernel.loads())).hash(&mut hasher);
-        cost += kernel.cost;
-        estimate += current.estimate(number);
     }
     let (added, removed) = (&rewrite.added, &rewrite.removed);
     let share = |size: f64| size / estimate.size.max(1.0);

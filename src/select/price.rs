@@ -1,12 +1,13 @@
 //! Pricing cones: the best schedule of each under a cost model, found once per distinct cone.
 
+use std::cell::LazyCell;
+use std::ops::Deref;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
 use crate::cost::{CostModel, KernelFeatures, KernelInfo, both_costs, checked_cost};
-use crate::ir::Layout;
-use crate::kernel::{Cone, ConeNode, ConeOp, Drafts, Kernel, Profile, Schedule};
+use crate::kernel::{Cone, Drafts, Kernel, Profile, Schedule};
 use crate::{Error, Result};
 
 /// A cone with its best schedule.
@@ -15,11 +16,11 @@ pub(crate) struct Priced {
     pub cone: Arc<Cone>,
     pub schedule: Schedule,
     pub cost: f64,
-    /// The cost with a result in an operand's memory.
-    pub cost_in_place: f64,
     /// The bytes that the kernel sets aside: its results, and its workers' locals.
     pub bytes: f64,
+    /// These two are found only for the few cones that need them.
     kernel: OnceLock<Option<Arc<Kernel>>>,
+    cost_in_place: OnceLock<f64>,
 }
 
 impl Priced {
@@ -32,10 +33,9 @@ impl Priced {
         profile: &Profile,
     ) -> Result<Self> {
         let (cost, cost_in_place) = both_costs(model, &kernel, profile)?;
-        Ok(Self { cone, schedule, cost, cost_in_place, bytes: 0.0, kernel: OnceLock::from(Some(kernel)) })
+        Ok(Self { cone, schedule, cost, bytes: 0.0, kernel: Some(kernel).into(), cost_in_place: cost_in_place.into() })
     }
 
-    /// The kernel, which is built again only for the few cones that are chosen.
     pub fn kernel(&self, profile: &Profile) -> Result<Arc<Kernel>> {
         let kernel =
             self.kernel.get_or_init(|| Drafts::new(&self.cone, profile).kernel(&self.schedule, profile).map(Arc::new));
@@ -43,23 +43,17 @@ impl Priced {
     }
 }
 
-/// A schedule that was tried.
-struct Tried {
-    schedule: Schedule,
-    /// The kernel's cost and the bytes that it sets aside, if there is a kernel.
-    measure: Option<(f64, f64)>,
-    /// Made once it is the best.
-    priced: Option<Arc<Priced>>,
-}
+/// Each schedule that was tried, priced if it has a kernel.
+type Tried = Vec<(Schedule, Option<Arc<Priced>>)>;
 
 /// What is known of one cone.
 #[derive(Default)]
 struct Known {
     /// The schedules of the menu, and whether they were tried with memory in mind; `None` before any was.
-    tried: Vec<Tried>,
+    tried: Tried,
     for_memory: Option<bool>,
     /// Schedules that were asked about singly.
-    singles: Vec<Tried>,
+    singles: Tried,
 }
 
 /// Prices cones, from any thread.
@@ -97,38 +91,43 @@ impl<'a> Pricer<'a> {
     /// The cheapest way to run `cone`, rent included, if there is any.
     pub fn price(&self, cone: impl Into<Arc<Cone>>) -> Result<Option<Arc<Priced>>> {
         let (cone, known) = self.entry(cone.into());
-        let (mut known, drafts) = (locked(&known), OnceLock::new());
-        let drafts = || drafts.get_or_init(|| Drafts::new(&cone, self.profile));
+        let mut known = locked(&known);
         if known.for_memory < Some(self.rent > 0.0) {
-            self.walk(drafts(), &mut known.tried)?;
+            self.walk(&cone, &mut known.tried)?;
             known.for_memory = Some(self.rent > 0.0);
         }
-        let Some(best) = cheapest(&known.tried, self.rent) else { return Ok(None) };
-        self.finish(&cone, drafts, &mut known.tried[best])
+        Ok(cheapest(&known.tried, self.rent))
     }
 
     /// `cone` in one schedule, if it has such a kernel. That is many times quicker than finding its best.
     pub fn price_as(&self, cone: Cone, schedule: &Schedule) -> Result<Option<Arc<Priced>>> {
         let (cone, known) = self.entry(cone.into());
-        let (mut known, drafts) = (locked(&known), OnceLock::new());
-        let drafts = || drafts.get_or_init(|| Drafts::new(&cone, self.profile));
-        let place = self.try_schedule(drafts, schedule, &mut known.singles)?;
-        let Tried { measure, priced, .. } = &mut known.singles[place];
-        if let (Some((cost, bytes)), None, false) = (*measure, &priced, super::candidate::updates_an_operand(&cone)) {
-            let (cone, schedule, kernel) = (cone.clone(), schedule.clone(), OnceLock::new());
-            *priced = Some(Arc::new(Priced { cone, schedule, cost, cost_in_place: cost, bytes, kernel }));
+        let drafts = LazyCell::new(|| Drafts::new(&cone, self.profile));
+        self.try_schedule(&cone, &drafts, schedule, &mut locked(&known).singles)
+    }
+
+    /// The cost of `priced` with a result in an operand's memory.
+    pub fn cost_in_place(&self, priced: &Priced) -> Result<f64> {
+        if let Some(&cost) = priced.cost_in_place.get() {
+            return Ok(cost);
         }
-        self.finish(&cone, drafts, &mut known.singles[place])
+        let kernel = priced.kernel(self.profile)?;
+        let cost = match KernelFeatures::in_place(&kernel, self.profile) {
+            Some(features) => checked_cost(self.model, &kernel, &features, &self.profile.target)?,
+            None => priced.cost,
+        };
+        Ok(*priced.cost_in_place.get_or_init(|| cost))
     }
 
     /// Tries each family of schedules for as long as it pays: in time, or under a rent in memory.
-    fn walk(&self, drafts: &Drafts, tried: &mut Vec<Tried>) -> Result<()> {
+    fn walk(&self, cone: &Arc<Cone>, tried: &mut Tried) -> Result<()> {
         let (limits, mut best) = (&self.profile.search, f64::INFINITY);
+        let drafts = &Drafts::new(cone, self.profile);
         for family in drafts.menu(self.profile) {
             let (mut least_cost, mut least_bytes) = (f64::INFINITY, f64::INFINITY);
             for schedule in &family {
-                let place = self.try_schedule(|| drafts, schedule, tried)?;
-                let Some((cost, bytes)) = tried[place].measure else { continue };
+                let Some(priced) = self.try_schedule(cone, &drafts, schedule, tried)? else { continue };
+                let Priced { cost, bytes, .. } = *priced;
                 let saves_memory = self.rent > 0.0 && bytes * limits.worse < least_bytes;
                 (least_cost, least_bytes, best) = (least_cost.min(cost), least_bytes.min(bytes), best.min(cost));
                 if !saves_memory && (cost > least_cost * limits.worse || cost > best * limits.hopeless) {
@@ -139,73 +138,44 @@ impl<'a> Pricer<'a> {
         // The other drafts get the fastest cut and, under a rent, the smallest.
         for rent in [0.0, if self.rent > 0.0 { f32::MAX.into() } else { 0.0 }] {
             let Some(best) = cheapest(tried, rent) else { break };
-            for schedule in drafts.redrafted(&tried[best].schedule) {
-                self.try_schedule(|| drafts, &schedule, tried)?;
+            for schedule in drafts.redrafted(&best.schedule) {
+                self.try_schedule(cone, &drafts, &schedule, tried)?;
             }
         }
         Ok(())
     }
 
-    /// The place of `schedule` among `tried`, where it is added if it is new.
-    fn try_schedule<'d>(
-        &self,
-        drafts: impl Fn() -> &'d Drafts,
-        schedule: &Schedule,
-        tried: &mut Vec<Tried>,
-    ) -> Result<usize> {
-        if let Some(place) = tried.iter().position(|other| other.schedule == *schedule) {
-            return Ok(place);
-        }
-        let mut measure = None;
-        if let Some(kernel) = drafts().kernel(schedule, self.profile) {
-            let features = KernelFeatures::of(&kernel, self.profile);
-            let workers = features.items.min(self.profile.target.threads as f64);
-            let cost = checked_cost(self.model, &kernel, &features, &self.profile.target)?;
-            measure = Some((cost, features.bytes_written + features.local_bytes * workers));
-        }
-        tried.push(Tried { schedule: schedule.clone(), measure, priced: None });
-        Ok(tried.len() - 1)
-    }
-
-    /// `tried` with its cost in place too.
-    fn finish<'d>(
+    /// `cone` in `schedule`, which is added to `tried` if it is new. Only then are the `drafts` looked at.
+    fn try_schedule(
         &self,
         cone: &Arc<Cone>,
-        drafts: impl Fn() -> &'d Drafts,
+        drafts: &impl Deref<Target = Drafts>,
+        schedule: &Schedule,
         tried: &mut Tried,
     ) -> Result<Option<Arc<Priced>>> {
-        if let (Some((cost, bytes)), None) = (tried.measure, &tried.priced) {
-            let mut cost_in_place = cost;
-            if has_donor(cone)
-                && let Some(kernel) = drafts().kernel(&tried.schedule, self.profile)
-                && let Some(features) = KernelFeatures::in_place(&kernel, self.profile)
-            {
-                cost_in_place = checked_cost(self.model, &kernel, &features, &self.profile.target)?;
-            }
-            let (cone, schedule, kernel) = (cone.clone(), tried.schedule.clone(), OnceLock::new());
-            tried.priced = Some(Arc::new(Priced { cone, schedule, cost, cost_in_place, bytes, kernel }));
+        if let Some((_, known)) = tried.iter().find(|(other, _)| other == schedule) {
+            return Ok(known.clone());
         }
-        Ok(tried.priced.clone())
+        let mut priced = None;
+        if let Some(kernel) = drafts.kernel(schedule, self.profile) {
+            let features = KernelFeatures::of(&kernel, self.profile);
+            let workers = features.items.min(self.profile.target.threads as f64);
+            priced = Some(Arc::new(Priced {
+                cone: cone.clone(),
+                schedule: schedule.clone(),
+                cost: checked_cost(self.model, &kernel, &features, &self.profile.target)?,
+                bytes: features.bytes_written + features.local_bytes * workers,
+                kernel: OnceLock::new(),
+                cost_in_place: OnceLock::new(),
+            }));
+        }
+        tried.push((schedule.clone(), priced.clone()));
+        Ok(priced)
     }
 }
 
 /// The first of `tried` with the least cost and rent.
-fn cheapest(tried: &[Tried], rent: f64) -> Option<usize> {
-    let charged =
-        tried.iter().zip(0..).filter_map(|(own, place)| own.measure.map(|(cost, bytes)| (cost + rent * bytes, place)));
-    charged.min_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, place)| place)
-}
-
-/// Whether an operand has the type and size of a result, and so might give it its memory.
-fn has_donor(cone: &Cone) -> bool {
-    let stored = |node: &ConeNode, layout: &Option<Layout>| {
-        let ty = layout.as_ref().map_or(node.ty.clone(), |layout| layout.stored_type(&node.ty));
-        (ty.dtype, ty.elements())
-    };
-    cone.nodes.iter().any(|node| match &node.op {
-        ConeOp::Load(layout) => {
-            cone.results.iter().any(|&result| stored(&cone.nodes[result], &cone.layout) == stored(node, layout))
-        }
-        ConeOp::Compute(_) => false,
-    })
+fn cheapest(tried: &Tried, rent: f64) -> Option<Arc<Priced>> {
+    let charged = |priced: &Priced| priced.cost + rent * priced.bytes;
+    tried.iter().filter_map(|(_, priced)| priced.as_ref()).min_by(|a, b| charged(a).total_cmp(&charged(b))).cloned()
 }

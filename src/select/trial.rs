@@ -1,5 +1,7 @@
 //! Trying a rewrite on the picked kernels: those that compute its origins are built again with it, and priced.
 
+use std::collections::BTreeSet;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -88,9 +90,16 @@ impl<'a> Current<'a> {
         affected
     }
 
-    /// The estimate of one of the kernels that were picked at first.
-    pub fn estimate(&self, number: usize) -> Estimate {
-        self.estimates[number]
+    /// The cost and the estimate of the kernels that have any of `classes`. Requires that no trial was accepted.
+    pub fn around(&self, classes: &[ClassId]) -> (f64, Estimate) {
+        let most = self.context.region.limits.trial_kernels;
+        let holders = classes.iter().filter_map(|class| self.holders.get(class)).flat_map(|own| own.iter().take(most));
+        let (mut cost, mut estimate) = (0.0, Estimate::default());
+        for &number in BTreeSet::from_iter(holders) {
+            cost += self.kernels[number].as_ref().map_or(0.0, |kernel| kernel.cost);
+            estimate += self.estimates[number];
+        }
+        (cost, estimate)
     }
 
     fn is_stored(&self, class: ClassId) -> bool {

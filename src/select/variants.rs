@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use super::{Candidates, Priced};
+use super::{Candidates, Priced, Pricer};
 use crate::Result;
 use crate::cost::CostModel;
 use crate::kernel::profile::Items;
@@ -42,10 +42,10 @@ pub(crate) fn schedules(
 
 impl Candidates {
     /// Adds candidate `number` again, as `priced`. It shares memory wherever the original expects to.
-    pub fn reprice(&mut self, number: usize, priced: Arc<Priced>) -> usize {
+    pub fn reprice(&mut self, number: usize, priced: Arc<Priced>, pricer: &Pricer<'_>) -> Result<usize> {
         let mut candidate = self.all[number].clone();
-        candidate.reprice(priced, 0.0);
+        candidate.reprice(priced, pricer)?;
         self.all.push(candidate);
-        self.all.len() - 1
+        Ok(self.all.len() - 1)
     }
 }

@@ -151,7 +151,7 @@ impl<'a> Without<'a> {
             let results = splice.copy(reader, reader.priced.cone.results.clone(), Some((stored, inlined)));
             let Some(fused) = pricer.price(splice.finish(results, reader))? else { return Ok(None) };
             let in_place = reader.sharing == Sharing::InPlace && updates_an_operand(&fused.cone);
-            extra += if in_place { fused.cost_in_place } else { fused.cost } - reader.modelled;
+            extra += if in_place { pricer.cost_in_place(&fused)? } else { fused.cost } - reader.modelled;
         }
         Ok(Some(extra))
     }
