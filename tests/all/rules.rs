@@ -35,8 +35,9 @@ const VARIANCE: &str = "(reduce sum [0] (mul (sub ?x (view ?m (div (reduce sum [
 
 #[test]
 fn the_stock_rules_keep_their_verdicts_and_each_fires_in_an_example() {
-    let stock = RuleSet::stock();
-    let report = check(&stock, &CheckOptions::default());
+    let (stock, mut options) = (RuleSet::stock(), CheckOptions::default());
+    options.instances = 250;
+    let report = check(&stock, &options);
     assert!(report.passed(), "{report}");
     for (rule, found) in stock.iter().zip(&report.rules) {
         assert!(rule.to_string().contains(":fires "), "{} has no example", rule.name());
