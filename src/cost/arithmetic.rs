@@ -4,7 +4,6 @@ use super::KernelFeatures;
 use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp, UnaryOp};
 use crate::kernel::body::{binary_weight, weight};
-use crate::kernel::dot::Dot;
 use crate::kernel::profile::{StepWork, Vectors};
 use crate::kernel::{Instr, Profile};
 use crate::loops::{
@@ -157,14 +156,12 @@ impl Arithmetic<'_> {
     /// What a step of a register tile does for each of its vectors.
     fn step_work(&self, fold: &Fold, part: &Part, entries: Entries) -> StepWork {
         let body = &part.body;
-        let mut work = match part.term {
-            Term::Dot(a, b) => self.profile.dot_work(Dot { scalars: body.dtypes[a], vectors: body.dtypes[b] }),
-            _ => StepWork::of(fold.dtype),
-        };
+        let dot = if let Term::Dot(a, b) = part.term { body.dot(a, b) } else { None };
+        let mut work = dot.map_or(StepWork::of(fold.dtype), |(dot, _)| self.profile.dot_work(dot));
         let varies = body.varying(Var::Column);
         for (number, value) in body.values.iter().enumerate().filter(|&(number, _)| varies[number]) {
             work.widening += match value {
-                _ if matches!(part.term, Term::Dot(..)) || part.term == Term::Value(number) => 0.0,
+                _ if dot.is_some() || part.term == Term::Value(number) => 0.0,
                 Value::Instr(Instr::Load { .. }) => f64::from(body.dtypes[number].size() < 4),
                 _ => self.weight(value),
             };

@@ -143,20 +143,31 @@ fn contract(spec: &Contraction, a: &Tensor, b: &Tensor, ty: TensorType) -> Resul
 
     let (sizes, mut data) = ([&batch, &rows, &summed, &columns].map(|labels| size(labels)), Tensor::allocate(&ty)?);
     data.resize(ty.bytes(), 0);
-    let (dtype, mut put) = (ty.dtype, |at: usize, sum: Scalar| {
-        data[at * ty.dtype.size()..][..ty.dtype.size()].copy_from_slice(&sum.bits().to_le_bytes()[..ty.dtype.size()]);
-    });
-    if dtype.is_float() {
-        products(
-            [&a.to_f64(), &b.to_f64()],
-            sizes,
-            |sum, x, y| sum + x * y,
-            |at, sum| put(at, Scalar::from_f64(dtype, sum)),
-        );
-    } else {
-        let [a, b] = [a, b].map(|tensor| Vec::from_iter(tensor.scalars().map(Scalar::bits)));
-        let step = |sum: u64, x: u64, y: u64| sum.wrapping_add(x.wrapping_mul(y));
-        products([&a, &b], sizes, step, |at, sum| put(at, Scalar::from_bits(dtype, sum)));
+    let (dtype, width) = (ty.dtype, ty.dtype.size());
+    let mut put =
+        |at: usize, sum: Scalar| data[at * width..][..width].copy_from_slice(&sum.bits().to_le_bytes()[..width]);
+    let float = |sum: f64, x: f64, y: f64| sum + x * y;
+    match dtype {
+        DType::F32 => {
+            let ([a, b], words) = ([&a, &b].map(|tensor| tensor.bytes().as_chunks().0), data.as_chunks_mut().0);
+            let step = |sum, x, y| float(sum, f32::from_le_bytes(x).into(), f32::from_le_bytes(y).into());
+            products([a, b], sizes, step, |at, sums| fill(&mut words[at..], sums, |sum| (sum as f32).to_le_bytes()));
+        }
+        DType::I32 => {
+            let ([a, b], words) = ([&a, &b].map(|tensor| tensor.bytes().as_chunks().0), data.as_chunks_mut().0);
+            let step = |sum: i32, x, y| sum.wrapping_add(i32::from_le_bytes(x).wrapping_mul(i32::from_le_bytes(y)));
+            products([a, b], sizes, step, |at, sums| fill(&mut words[at..], sums, i32::to_le_bytes));
+        }
+        _ if dtype.is_float() => products([&a.to_f64(), &b.to_f64()], sizes, float, |first, sums| {
+            (first..).zip(sums).for_each(|(at, &sum)| put(at, Scalar::from_f64(dtype, sum)))
+        }),
+        _ => {
+            let [a, b] = [a, b].map(|tensor| Vec::from_iter(tensor.scalars().map(Scalar::bits)));
+            let step = |sum: u64, x: u64, y: u64| sum.wrapping_add(x.wrapping_mul(y));
+            products([&a, &b], sizes, step, |first, sums| {
+                (first..).zip(sums).for_each(|(at, &sum)| put(at, Scalar::from_bits(dtype, sum)))
+            });
+        }
     }
     let labels = [batch, rows, columns].concat();
     let sums =
@@ -164,12 +175,16 @@ fn contract(spec: &Contraction, a: &Tensor, b: &Tensor, ty: TensorType) -> Resul
     ordered((&sums, &labels), &Vec::from_iter(0..spec.rank))
 }
 
-/// Gives `put` the position and the value of each element of a batch of matrix products. Each is summed in order.
-fn products<T: Copy + Default>(
-    [a, b]: [&[T]; 2],
+fn fill<T: Copy>(words: &mut [[u8; 4]], sums: &[T], bytes: impl Fn(T) -> [u8; 4]) {
+    words.iter_mut().zip(sums).for_each(|(word, &sum)| *word = bytes(sum));
+}
+
+/// Gives `put` each run of elements of a batch of matrix products, and its position. Each is summed in order.
+fn products<E: Copy, T: Copy + Default>(
+    [a, b]: [&[E]; 2],
     [batch, rows, depth, columns]: [usize; 4],
-    step: impl Fn(T, T, T) -> T,
-    mut put: impl FnMut(usize, T),
+    step: impl Fn(T, E, E) -> T,
+    mut put: impl FnMut(usize, &[T]),
 ) {
     let mut sums = Vec::new();
     for matrix in 0..batch {
@@ -182,7 +197,7 @@ fn products<T: Copy + Default>(
                         *sum = step(*sum, x, y);
                     }
                 }
-                sums.iter().enumerate().for_each(|(column, &sum)| put(row * columns + first + column, sum));
+                put(row * columns + first, &sums);
             }
         }
     }

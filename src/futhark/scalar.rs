@@ -173,8 +173,17 @@ impl Library {
             (true, false) => {
                 let bound = |value: i128| literal(Scalar::from_f64(from, value as f64));
                 let (least, above) = (bound(t.int_range().0), bound(t.int_range().1 + 1));
+                // Futhark's C goes through the signed type of the same width, which has only half the values.
+                let inside = match t {
+                    DType::U64 => {
+                        format!("if {x} < 0x1.0p63 then u64.{from} {x} else u64.{from} ({x} - 0x1.0p63) + (1 << 63)")
+                    }
+                    DType::U32 => format!("u32.i64 (i64.{from} {x})"),
+                    DType::U8 | DType::U16 => format!("{t}.i32 (i32.{from} {x})"),
+                    _ => format!("{t}.{from} {x}"),
+                };
                 format!(
-                    "if {from}.isnan {x} then 0 else if {x} <= {least} then {t}.lowest else if {x} >= {above} then {t}.highest else {t}.{from} {x}"
+                    "if {from}.isnan {x} then 0 else if {x} <= {least} then {t}.lowest else if {x} >= {above} then {t}.highest else {inside}"
                 )
             }
             // Futhark would extend a signed integer with zeros on the way to an unsigned one.

@@ -8,11 +8,16 @@ use super::{BinaryOp, DType, Op, ReduceOp, Scalar, Tensor};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Storage {
     As(DType),
+    /// An `i8` from −[`SEVEN_BITS`] to as much, as quantizers write them for processors without VNNI.
+    Sevens,
     /// Integers of four bits, [`NIBBLES`] to an `i32`, the first in its lowest bits.
     Nibbles {
         signed: bool,
     },
 }
+
+/// Two products of a `u8` and a number up to this size add up to an `i16`.
+pub(crate) const SEVEN_BITS: i64 = 64;
 
 /// The 4-bit elements in a word. A word is as wide as a vector's lane, so widening takes no shuffle.
 pub(crate) const NIBBLES: usize = 8;
@@ -35,9 +40,10 @@ pub(crate) struct Encoding {
 
 impl Storage {
     /// The forms, narrowest first. Of two as narrow, the first is the cheaper to widen.
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Nibbles { signed: true },
         Self::Nibbles { signed: false },
+        Self::Sevens,
         Self::As(DType::I8),
         Self::As(DType::U8),
         Self::As(DType::BF16),
@@ -50,6 +56,7 @@ impl Storage {
     pub fn bits(self) -> usize {
         match self {
             Self::As(dtype) => 8 * dtype.size(),
+            Self::Sevens => 8,
             Self::Nibbles { .. } => 4,
         }
     }
@@ -58,7 +65,7 @@ impl Storage {
     pub fn element(self) -> DType {
         match self {
             Self::As(dtype) => dtype,
-            Self::Nibbles { .. } => DType::I8,
+            Self::Sevens | Self::Nibbles { .. } => DType::I8,
         }
     }
 
@@ -66,6 +73,7 @@ impl Storage {
     pub fn values(self) -> Values {
         match self {
             Self::As(dtype) => Values::of_type(dtype),
+            Self::Sevens => Values::between(-SEVEN_BITS, SEVEN_BITS),
             Self::Nibbles { signed: true } => Values::between(-8, 7),
             Self::Nibbles { signed: false } => Values::between(0, 15),
         }
@@ -76,6 +84,7 @@ impl std::fmt::Display for Storage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::As(dtype) => dtype.fmt(f),
+            Self::Sevens => f.write_str("i7"),
             Self::Nibbles { signed } => f.write_str(if *signed { "i4" } else { "u4" }),
         }
     }
@@ -227,12 +236,17 @@ impl Values {
         self.integers.is_some_and(|(least, most)| low <= least.into() && i128::from(most) <= high)
     }
 
+    /// Whether `storage` has them all.
+    pub fn fit_in(self, storage: Storage) -> bool {
+        match storage.values().integers {
+            Some((low, high)) => self.are_within((low.into(), high.into())),
+            None => self.fit(storage.element()),
+        }
+    }
+
     /// The narrowest form that holds them all, if it is narrower than their type `dtype`.
     pub fn narrowest(self, dtype: DType) -> Option<Storage> {
-        let holds = |storage: &Storage| match (*storage, storage.values().integers) {
-            (Storage::As(narrow), None) => dtype.is_float() && self.fit(narrow),
-            (_, range) => range.is_some_and(|(low, high)| self.are_within((low.into(), high.into()))),
-        };
+        let holds = |storage: &Storage| (dtype.is_float() || storage.element().is_int()) && self.fit_in(*storage);
         Storage::ALL.into_iter().find(holds).filter(|storage| dtype != DType::Bool && storage.bits() < 8 * dtype.size())
     }
 }
@@ -250,10 +264,11 @@ mod tests {
 
     #[test]
     fn a_type_is_chosen_only_if_it_holds_the_last_element_too() {
-        let cases: [(DType, &[f64], Option<&str>); 15] = [
+        let cases: [(DType, &[f64], Option<&str>); 16] = [
             (DType::F32, &[-8.0, 7.0], Some("i4")),
             (DType::F32, &[0.0, 15.0], Some("u4")),
-            (DType::F32, &[-1.0, 15.0], Some("i8")),
+            (DType::F32, &[-1.0, 15.0], Some("i7")),
+            (DType::F32, &[-1.0, 65.0], Some("i8")),
             (DType::F32, &[1.0, 255.0], Some("u8")),
             (DType::F32, &[1.0, 2.0, -0.0], Some("bf16")),
             (DType::F32, &[0.5, 3.0, f64::INFINITY], Some("bf16")),

@@ -23,7 +23,7 @@ mod view;
 pub use builder::Builder;
 pub use control::Trip;
 pub use dtype::{DType, Scalar};
-pub(crate) use encoding::{Encoding, Group, NIBBLES, Storage, Values};
+pub(crate) use encoding::{Encoding, Group, NIBBLES, SEVEN_BITS, Storage, Values};
 pub use op::{BinaryOp, ReduceOp, UnaryOp};
 pub(crate) use op::{Contraction, Op, Padding};
 pub(crate) use program::{Control, Node, NodeKind};

@@ -97,8 +97,8 @@ impl Layout {
     /// The type in memory of a value of type `ty`.
     pub fn stored_type(&self, ty: &TensorType) -> TensorType {
         let dtype = match self.encoding.storage {
-            Some(Storage::As(dtype)) => dtype,
             Some(Storage::Nibbles { .. }) => DType::I32,
+            Some(storage) => storage.element(),
             None => ty.dtype,
         };
         TensorType { dtype, shape: self.stored_shape(&ty.shape) }

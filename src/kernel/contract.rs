@@ -9,7 +9,7 @@ use super::factor::{Factor, Packing, Product, pack, pruned};
 use super::profile::StepWork;
 use super::{Array, ArrayId, InstrId, Kernel, Profile, Role, Span, Stage, Work, lanes};
 use crate::ir::index::{Index, Var};
-use crate::ir::{DType, Values};
+use crate::ir::{DType, Storage};
 
 /// One way to tile a product.
 struct Form {
@@ -40,15 +40,15 @@ pub(super) fn tile(
     let Some(form) = preferred.and_then(form).or_else(cheapest).filter(pays) else { return false };
 
     let group = form.dot.map(|(dot, number)| lanes::split_fold(stage, rank, number - rank, dot.size()));
-    let types = form.dot.map_or(Dot { scalars: dtype, vectors: dtype }, |(dot, _)| dot);
+    let types = form.dot.map_or(Dot { scalars: dtype, vectors: Storage::As(dtype) }, |(dot, _)| dot);
     let mut factors = [form.scalars, form.vectors];
     if form.pack {
-        let how = Packing { dtype: types.vectors, lane: Some(form.lane), group };
+        let how = Packing { dtype: types.vectors.element(), lane: Some(form.lane), group };
         factors[1] = pack(kernel, stage, form.vectors, how, profile);
     }
-    let is_ready = Factor::of(stage, form.scalars).sole_load().is_some_and(|(array, at)| {
+    let is_ready = Factor::of(stage, form.scalars).sole_load(kernel).is_some_and(|((array, at), held)| {
         let address = kernel.arrays[array].address(at);
-        kernel.arrays[array].ty.dtype == types.scalars
+        held == Storage::As(types.scalars)
             && steps_evenly(kernel, stage, &address)
             && group.is_none_or(|group| address.stride(Var::Loop(group as u32)) == Some(1))
     });
@@ -91,12 +91,11 @@ pub(crate) fn by_panels(address: &Index, var: Var, extent: usize, columns: usize
 /// that the `vectors` are grouped along already, or else one that walks the `scalars`.
 fn dot(kernel: &Kernel, stage: &Stage, factors: [&Factor<'_>; 2], profile: &Profile) -> Option<(Dot, usize)> {
     let target = &kernel.arrays[stage.target];
-    let [scalars, vectors] = [factors[0].sole_load()?, factors[1].sole_load()?];
-    let values = |(array, _): (ArrayId, _)| Values::of_type(kernel.arrays[array].ty.dtype);
     if target.ty.dtype != DType::I32 {
         return None;
     }
-    let dot = Dot::choose(values(scalars), values(vectors), &stage.folded, profile)?;
+    let ((scalars, left), (vectors, right)) = (factors[0].sole_load(kernel)?, factors[1].sole_load(kernel)?);
+    let dot = Dot::choose(left.values(), right.values(), &stage.folded, profile)?;
     let walks = |(array, at): (ArrayId, &[Index]), number: usize| {
         kernel.arrays[array].address(at).stride(Var::Loop(number as u32)) == Some(1)
     };
@@ -135,7 +134,9 @@ impl Source {
             let panelled = by_panels(&source.address(at), var, span.extent, columns);
             let step = |number: usize| panelled.stride(Var::Loop(number as u32));
             let is_grouped = dot.is_none_or(|(dot, number)| {
-                source.ty.dtype == dot.vectors && stage.folded[number - rank] == group && step(number) == Some(1)
+                source.ty.dtype == dot.vectors.element()
+                    && stage.folded[number - rank] == group
+                    && step(number) == Some(1)
             });
             found.contiguous &= is_grouped
                 && panelled.stride(Var::Column) == Some(group as i64)

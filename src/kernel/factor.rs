@@ -3,10 +3,11 @@
 //! A factor is a load, or a few instructions that widen and scale loads.
 
 use super::body::{needed, renumbered, weight};
+use super::dot::sevens;
 use super::profile::Vectors;
 use super::{Array, ArrayId, Instr, InstrId, Kernel, Profile, Role, Span, Stage, Work, lanes};
 use crate::ir::index::{Index, Var};
-use crate::ir::{BinaryOp, DType, ReduceOp, TensorType};
+use crate::ir::{BinaryOp, DType, ReduceOp, Storage, TensorType};
 
 /// The two factors that a stage sums the products of.
 #[derive(Clone, Copy)]
@@ -14,7 +15,7 @@ pub(super) struct Product(pub [InstrId; 2]);
 
 impl Product {
     pub fn of(kernel: &Kernel, stage: &Stage, profile: &Profile) -> Option<Self> {
-        use BinaryOp::{Add, And, Mul, Shl, Shr, Sub};
+        use BinaryOp::{Add, And, Max, Min, Mul, Shl, Shr, Sub};
         let has_tiles = match kernel.arrays[stage.target].ty.dtype {
             DType::F32 | DType::F64 => true,
             DType::I32 => profile.forms.vectors == Vectors::Explicit,
@@ -23,7 +24,7 @@ impl Product {
         let (Work::Reduce(ReduceOp::Sum, product), true) = (&stage.work, has_tiles) else { return None };
         let Instr::Binary(Mul, a, b) = stage.body[*product] else { return None };
         let widens = |instr: &Instr| match instr {
-            Instr::Binary(op, ..) => matches!(op, Add | Sub | Mul | And | Shl | Shr),
+            Instr::Binary(op, ..) => matches!(op, Add | Sub | Mul | And | Shl | Shr | Max | Min),
             _ => matches!(instr, Instr::Load { .. } | Instr::Cast(..) | Instr::Const(_) | Instr::Index(_)),
         };
         let is_factor = |root: InstrId| {
@@ -60,11 +61,14 @@ impl<'a> Factor<'a> {
         self.instrs().flat_map(Instr::indices).any(|index| index.uses(Var::Loop(number as u32)))
     }
 
-    /// The load that it is, or is a cast of.
-    pub fn sole_load(&self) -> Option<(ArrayId, &'a [Index])> {
-        match &self.body[self.root] {
-            Instr::Cast(_, source) => self.body[*source].as_load(),
-            other => other.as_load(),
+    /// The load that it is, or is a cast of, and what that is known to hold.
+    pub fn sole_load(&self, kernel: &Kernel) -> Option<((ArrayId, &'a [Index]), Storage)> {
+        let narrow = if let Instr::Cast(_, source) = self.body[self.root] { source } else { self.root };
+        let clamped = sevens(narrow, |instr| self.body.get(instr));
+        let load = self.body[clamped.unwrap_or(narrow)].as_load()?;
+        match kernel.arrays[load.0].ty.dtype {
+            DType::I8 if clamped.is_some() => Some((load, Storage::Sevens)),
+            dtype => clamped.is_none().then_some((load, Storage::As(dtype))),
         }
     }
 

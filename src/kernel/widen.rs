@@ -3,7 +3,7 @@
 use super::dot::Dot;
 use super::{ArrayId, Cone, ConeNode, ConeOp, Instr, InstrId, Profile};
 use crate::ir::index::Index;
-use crate::ir::{BinaryOp, DType, Layout, NIBBLES, Op, Scalar, Storage};
+use crate::ir::{BinaryOp, DType, Layout, NIBBLES, Op, SEVEN_BITS, Scalar, Storage};
 
 /// How a contraction gets a value that it reads.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,8 +49,11 @@ pub(super) fn supplies(cone: &Cone, profile: &Profile) -> Vec<Supply> {
     let values = cone.values();
     for (number, node) in cone.nodes.iter().enumerate() {
         let Some((dot, side)) = Dot::of(cone, number, &values, profile) else { continue };
-        for (operand, dtype) in [(node.args[1 - side], dot.scalars), (node.args[side], dot.vectors)] {
+        for (operand, dtype) in [(node.args[1 - side], dot.scalars), (node.args[side], dot.vectors.element())] {
             let base = beneath_views(cone, operand);
+            if supplies[base] == Supply::Tile && operand == node.args[side] {
+                continue;
+            }
             let is_loaded_so = |&source: &usize| {
                 let source = &cone.nodes[beneath_views(cone, source)];
                 matches!(source.op, ConeOp::Load(_)) && source.ty.dtype == dtype
@@ -83,6 +86,14 @@ pub(super) fn load(
     let stored = Instr::Load { array, at: layout.stored_at(at) };
     let (signed, group) = match (layout.encoding.storage, layout.encoding.group) {
         (Some(Storage::Nibbles { signed }), Some(group)) => (signed, group),
+        (Some(Storage::Sevens), _) => {
+            let mut value = push(stored);
+            for (op, bound) in [(BinaryOp::Max, -SEVEN_BITS), (BinaryOp::Min, SEVEN_BITS)] {
+                let bound = push(Instr::Const(Scalar::from_int(DType::I8, bound.into())));
+                value = push(Instr::Binary(op, value, bound));
+            }
+            return Instr::Cast(dtype, value);
+        }
         (Some(_), _) => return Instr::Cast(dtype, push(stored)),
         (None, _) => return stored,
     };

@@ -123,7 +123,7 @@ fn count(region: &Prepared, pricer: &Pricer<'_>, class: ClassId, way: Way, featu
             features.flops = 2.0 * products;
             features.vector_ops = elements * costs.store;
             match profile.forms.items {
-                Items::Boxes => features.tile_ops = products,
+                Items::Boxes => features.tile_ops = products * super::stored::tile_share(space, recipe),
                 _ => features.vector_ops += products,
             }
             return elements + products / profile.lanes(ty.dtype) as f64;

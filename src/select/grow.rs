@@ -26,13 +26,13 @@ pub(super) struct Growth {
 
 impl Boundaries<'_> {
     fn moves_only(&self, class: ClassId) -> bool {
-        matches!(self.graph.op(class), Some(Op::View(_) | Op::Pad(_)))
+        matches!(self.graph.op(class), Some(Op::View(_) | Op::Pad(_))) || self.graph.dequantizes(class)
     }
 
     fn is_boundary(&self, class: ClassId) -> bool {
         let plain = match self.graph.term.consumers[class.0][..] {
             [] => !self.graph.op(class).is_some_and(Op::is_fold),
-            [only] => self.graph.op(only).is_some_and(Op::is_pointwise),
+            [only] => self.graph.op(only).is_some_and(Op::is_pointwise) && !self.graph.widens(only),
             _ => false,
         };
         self.is_output[class.0] || self.graph.term.fills_a_kernel[class.0] || !(plain || self.moves_only(class))

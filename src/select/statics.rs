@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use rustc_hash::FxHashMap;
 
 use super::ways::{Way, products};
-use crate::ir::Op;
+use crate::ir::{DType, Op};
 use crate::kernel::profile::SearchLimits;
 use crate::saturate::{ClassId, Recipe, Space};
 
@@ -21,6 +21,8 @@ struct Folding {
     work: u64,
     /// Whether it only rearranges a weight of the program.
     is_weight: bool,
+    /// Whether it is made from a weight of bytes, and so is quantized or dequantized.
+    from_bytes: bool,
 }
 
 /// The classes of a space that can be folded within the limits.
@@ -76,8 +78,14 @@ impl Statics {
         let products = recipe.map_or(0.0, |recipe| products(space, recipe));
         let own = (1 + elements as u64).saturating_add(products as u64);
         let work = args.iter().fold(own, |work, arg| work.saturating_add(arg.work));
+        let from_bytes =
+            matches!(ty.dtype, DType::I8 | DType::U8) && is_weight || args.iter().any(|arg| arg.from_bytes);
+        // The model prices one kernel, whose weights seem to fit the cache. So it would give up what quantizing saves.
+        if from_bytes && ty.dtype.is_float() && !self.is_near(space, class, source_bytes) {
+            return None;
+        }
         let affordable = is_weight || (ty.bytes() <= self.limits.fold_limit && products <= self.limits.folded_products);
-        affordable.then_some(Folding { way, source_bytes, work, is_weight })
+        affordable.then_some(Folding { way, source_bytes, work, is_weight, from_bytes })
     }
 
     pub fn can_fold(&self, class: ClassId) -> bool {

@@ -1,15 +1,48 @@
 //! How the weights that a cone loads are held: in the narrow storage that the rules offer for each, and in the
-//! panels that they offer for the operand that a weight is widened into.
+//! panels that they offer for the operand that a weight is widened into. Quantized activations stay narrow too.
 
 use super::Operand;
+use super::cut::Graph;
 use crate::ir::index::{Index, Var};
-use crate::ir::{Encoding, Group, Layout, NIBBLES, Op, Storage};
+use crate::ir::{BinaryOp, Encoding, Group, Layout, NIBBLES, Op, Storage};
 use crate::kernel::dot::Dot;
 use crate::kernel::{Cone, ConeOp, Profile};
-use crate::saturate::{ClassId, Space};
+use crate::saturate::{ClassId, Recipe, Space};
 
 /// An operand that takes more operations than this to make from its weights is not made in a register tile.
 const LONGEST_WIDENING: usize = 16;
+
+/// Dequantizing takes a cast, a zero point, another cast and a scale.
+const DEQUANTIZING_STEPS: usize = 4;
+
+impl Graph<'_> {
+    /// Whether the class is a cast of small integers to a larger type. A buffer had better hold the small ones:
+    /// they are fewer bytes, and a kernel that loads them knows their range.
+    pub fn widens(self, class: ClassId) -> bool {
+        let Some(Recipe { op: Op::Cast(to), args }) = self.recipe(class) else { return false };
+        let from = self.space.classes[args[0].0].ty.dtype;
+        from.is_int() && from.size() <= 2 && to.size() > from.size()
+    }
+
+    /// Whether the class [widens](Self::widens), or is made of one that does by casts and constants.
+    pub fn dequantizes(self, class: ClassId) -> bool {
+        let is_constant = |class: ClassId| self.space.classes[class.0].constant.is_some();
+        let source = |&class: &ClassId| match self.recipe(class).map(|recipe| (&recipe.op, &recipe.args[..]))? {
+            (Op::Cast(to), &[x]) if to.size() >= self.space.classes[x.0].ty.dtype.size() => Some(x),
+            (Op::Binary(BinaryOp::Add | BinaryOp::Sub | BinaryOp::Mul), &[x, y]) if is_constant(y) => Some(x),
+            _ => None,
+        };
+        std::iter::successors(Some(class), source).take(DEQUANTIZING_STEPS).any(|class| self.widens(class))
+    }
+}
+
+/// The least that a product of a contraction takes in a tile, where a product of floats takes 1. Integers that are
+/// only widened bytes may go through a dot product of bytes.
+pub(super) fn tile_share(space: &Space, contraction: &Recipe) -> f64 {
+    let left = &space.classes[contraction.args[0].0];
+    let of_bytes = |cast: &Recipe| matches!(cast.op, Op::Cast(_)) && space.classes[cast.args[0].0].ty.dtype.size() == 1;
+    if left.ty.dtype.is_int() && left.recipes.iter().any(of_bytes) { 0.5 } else { 1.0 }
+}
 
 /// Settles the layout of each static operand of `cone`, whose nodes have these `classes`.
 pub(super) fn arrange(
@@ -39,7 +72,10 @@ pub(super) fn arrange(
                         weights.put_in_panels(arg, layout);
                     }
                 }
-                weights.group(node, [&spec.left, &spec.right], spec.rank, profile);
+                let labels = [&spec.left, &spec.right];
+                if weights.group_for_dot(node, labels, spec.rank, profile).is_none() {
+                    weights.group_nibbles(node, labels, spec.rank);
+                }
             }
             // A row of a table is read along its last axis.
             ConeOp::Compute(Op::Gather(axis)) => weights.pack_nibbles(args[0], |own| own > axis),
@@ -143,19 +179,29 @@ impl Weights<'_> {
         Some(())
     }
 
-    /// Groups the packed weights of the contraction `node` along a summed axis: for a dot product, or as nibbles.
-    fn group(&mut self, node: usize, labels: [&Vec<usize>; 2], rank: usize, profile: &Profile) {
-        let args = self.cone.nodes[node].args.clone();
-        if self.cone.nodes[node].ty.dtype.is_int() {
-            let Some((dot, side)) = Dot::of(self.cone, node, &self.cone.values(), profile) else { return };
-            let (shape, is_packed) =
-                (self.cone.nodes[args[side]].ty.shape.clone(), self.cone.nodes[args[side]].is_in_panels());
-            let Some(layout) = is_packed.then(|| self.layout(args[side])).flatten() else { return };
-            let fits = |&axis: &usize| labels[side][axis] >= rank && shape[axis].is_multiple_of(dot.size());
-            let group = layout.order.iter().copied().rfind(fits).map(|axis| Group { axis, size: dot.size() });
-            layout.encoding = Encoding { storage: Some(Storage::As(dot.vectors)), group };
-            return;
+    /// Groups the packed weights of the integer contraction `node` along a summed axis, for its dot product.
+    fn group_for_dot(&mut self, node: usize, labels: [&Vec<usize>; 2], rank: usize, profile: &Profile) -> Option<()> {
+        let (args, mut values) = (self.cone.nodes[node].args.clone(), self.cone.values());
+        for &arg in &args {
+            values[arg] = self.offered[arg].map_or(values[arg], Storage::values);
         }
+        let (dot, side) = Dot::of(self.cone, node, &values, profile)?;
+        let [(leaf, at)] = &self.leaves(args[side])?[..] else { return None };
+        let (own, is_operand) = (&self.cone.nodes[*leaf], *leaf == args[side]);
+        let (shape, is_packed) = (own.ty.shape.clone(), own.is_in_panels());
+        let is_summed = |var| matches!(var, Var::Loop(axis) if labels[side][axis as usize] >= rank);
+        let fits = |&axis: &usize| at[axis].any_var(&mut { is_summed }) && shape[axis].is_multiple_of(dot.size());
+        let layout = is_packed.then(|| self.layout(*leaf))??;
+        layout.encoding.group = layout.order.iter().copied().rfind(fits).map(|axis| Group { axis, size: dot.size() });
+        if is_operand {
+            layout.encoding.storage = Some(dot.vectors);
+        }
+        Some(())
+    }
+
+    /// Stores the packed weights of the contraction `node` as nibbles along a summed axis, where that is on offer.
+    fn group_nibbles(&mut self, node: usize, labels: [&Vec<usize>; 2], rank: usize) {
+        let args = self.cone.nodes[node].args.clone();
         for (&arg, labels) in args.iter().zip(labels) {
             let is_summed = |var| matches!(var, Var::Loop(axis) if labels[axis as usize] >= rank);
             for (leaf, at) in self.leaves(arg).unwrap_or_default() {

@@ -42,7 +42,7 @@ impl Weights {
 }
 
 /// Weights are made a few at a time, on all cores, until together they have this many bytes.
-const BATCH_BYTES: usize = 16 << 20;
+const BATCH_BYTES: usize = 40 << 20;
 
 /// The value of each of `weights`, in order. Only a few are held at a time.
 pub(crate) fn evaluated(mut weights: &[Deferred]) -> impl Iterator<Item = Result<Tensor>> {

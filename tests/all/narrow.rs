@@ -19,11 +19,13 @@ const INTEGERS: &str = "
     (input a u8 [13 64]) (input s i8 [7 36]) (input z u8 []) (input image u8 [1 8 9 7]) (input other i8 [64 19])
     (weight w i8 [64 37] (uniform 1 -128 127)) (weight low i8 [64 16] (uniform 2 -128 -126))
     (weight unsigned u8 [36 24] (uniform 3 0 255)) (weight zeros u8 [24] (uniform 4 0 255))
+    (weight sevens i8 [64 24] (uniform 7 -64 65))
     (weight odd i8 [7 40] (uniform 5 -128 127)) (weight filters i8 [20 8 3 3] (uniform 6 -128 127))
     (let wide (cast i32 a))
     (output plain (matmul wide (cast i32 w)))
     (output extreme (matmul (cast i32 (or a 254)) (cast i32 low)))
     (output corrected (matmul (sub wide (cast i32 z)) (cast i32 w)))
+    (output small (matmul (sub wide (cast i32 z)) (cast i32 sevens)))
     (output row (matmul (slice 0 3 1 wide) (cast i32 w)))
     (output signed (matmul (cast i32 s) (sub (cast i32 unsigned) (cast i32 zeros))))
     (output uneven (matmul (slice 1 0 7 wide) (cast i32 odd)))
@@ -70,7 +72,7 @@ fn inputs(program: &Program) -> Vec<Tensor> {
     draw_inputs(program, 0).unwrap().into_iter().map(spread).collect()
 }
 
-/// Options for the native engine, under which no dequantized weight here is folded.
+/// Options for the native engine, under which few of the dequantized weights here are small enough to fold.
 fn native_options() -> Options {
     let mut options = Options::default();
     (options.emitter, options.threads, options.fold_limit) = (Emitter::Native, Some(2), 1 << 14);
@@ -103,7 +105,13 @@ fn narrow_tiles_are_right_at_each_width() {
 
 #[test]
 fn a_saved_plan_with_narrow_weights_runs_on_the_plan_engine_and_through_futhark() {
-    let (program, folder) = (parse(&format!("{INTEGERS} {WIDENED}")), tempfile::tempdir().unwrap());
+    // Futhark takes seconds to compile a product, so this has one output for each kind of storage.
+    let is_kept = |line: &&str| {
+        let name = line.trim_start().strip_prefix("(output ").and_then(|rest| rest.split(' ').next());
+        name.is_none_or(|name| ["plain", "small", "b", "e", "g"].contains(&name))
+    };
+    let source = String::from_iter(INTEGERS.lines().chain(WIDENED.lines()).filter(is_kept));
+    let (program, folder) = (parse(&source), tempfile::tempdir().unwrap());
     let (inputs, optimized) = (inputs(&program), optimize(&program, &native_options()).unwrap());
     optimized.write_to(&folder).unwrap();
     let (saved, wanted) = (PlanEngine::open(&folder).unwrap(), program.run(&inputs).unwrap());
@@ -154,6 +162,7 @@ fn narrow_tiles_are_right_on_arm() {
 #[test]
 fn a_quantized_layer_becomes_dot_products_unless_the_tier_is_exact() {
     let (program, mut options) = (parse(LAYER), native_options());
+    options.fold_limit = Options::default().fold_limit;
     let loops = |options: &Options| Saturated::new(&program, options).unwrap().dump(Dump::Loops, options).unwrap();
     assert!(loops(&options).contains("dot product"));
     let optimized = optimize(&program, &options).unwrap();
@@ -161,6 +170,18 @@ fn a_quantized_layer_becomes_dot_products_unless_the_tier_is_exact() {
     assert_eq!(mismatch(&engine.unwrap().run(&inputs).unwrap(), &program.run(&inputs).unwrap()), None);
     options.float_tier = FloatTier::Exact;
     assert!(!loops(&options).contains("dot product"));
+}
+
+#[test]
+fn winograds_form_of_an_integer_convolution_is_exact() {
+    let program = parse(
+        "(input q u8 [1 64 27 28]) (weight w i8 [64 64 3 3] (uniform 1 -128 127))
+         (output y (conv (cast i32 q) (cast i32 w) :pads [[1 1] [1 1]]))",
+    );
+    let (mut options, inputs) = (native::options(), inputs(&program));
+    (options.optimizer.vector_bytes, options.optimizer.float_tier) = (Some(16), FloatTier::Exact);
+    let got = native::run(&Session::from_program(&program, &options).unwrap(), &inputs).unwrap();
+    assert_eq!(got, program.run(&inputs).unwrap());
 }
 
 #[test]

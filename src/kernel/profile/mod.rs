@@ -14,7 +14,7 @@ pub(crate) use gpu::Gpu;
 pub(crate) use search::SearchLimits;
 
 use super::dot::Dot;
-use super::{DotProduct, Emitter, Target};
+use super::{Emitter, Target};
 use crate::ir::{DType, DeviceSpec};
 use crate::rules::FloatTier;
 
@@ -96,11 +96,7 @@ impl Profile {
 
     /// The type of the left operand of the processor's dot product, if that takes bytes.
     pub fn dot_bytes(&self) -> Option<DType> {
-        match self.target.dot_product {
-            DotProduct::Pairs => None,
-            DotProduct::UnsignedBytes => Some(DType::U8),
-            DotProduct::SignedBytes => Some(DType::I8),
-        }
+        self.byte_dot().map(|dot| dot.scalars)
     }
 
     /// Whether a product may be added to a sum without being rounded first.
@@ -116,15 +112,10 @@ impl Profile {
 
     /// What a step does that uses `dot`.
     pub fn dot_work(&self, dot: Dot) -> StepWork {
-        let multiply_add = match self.target.dot_product {
-            _ if self.dot_bytes() == Some(dot.scalars) => 1.0,
-            DotProduct::UnsignedBytes => 1.0,
-            // Arm multiplies each half of a vector on its own, and then adds the pairs.
-            _ if self.target.vector_bytes == 16 => 3.0,
-            // The sum takes an instruction of its own, but mostly on a port that cannot multiply.
-            _ => 1.1,
-        };
-        StepWork { multiply_add, widening: f64::from(dot.vectors.size() < dot.scalars.size()) }
+        StepWork {
+            multiply_add: self.dot_time(dot),
+            widening: f64::from(dot.vectors.element().size() < dot.scalars.size()),
+        }
     }
 
     /// As [`Self::step_time`], for a step that does this `work`.

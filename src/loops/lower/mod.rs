@@ -4,6 +4,7 @@
 //! each. It runs for every candidate kernel, so it writes nothing out: repeated rows stay a [`Stmt::Jam`].
 
 mod border;
+mod dot;
 mod epilogue;
 mod fold;
 mod gpu;

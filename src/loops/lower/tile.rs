@@ -4,6 +4,7 @@
 //! steps of the sum. Between them come the panels of columns and the blocks of rows, in the order that keeps
 //! the smaller operand in the cache.
 
+use super::dot::take_dot;
 use super::epilogue::Border;
 use super::nest::Nest;
 use super::{Lowering, epilogue, nested, trips};
@@ -11,7 +12,6 @@ use crate::ir::index::{Index, Var};
 use crate::ir::{BinaryOp, DType, ReduceOp};
 use crate::kernel::body::needed;
 use crate::kernel::contract::by_panels;
-use crate::kernel::dot::Dot;
 use crate::kernel::profile::Vectors;
 use crate::kernel::{ArrayId, Instr, Role, Stage, Work};
 use crate::loops::{
@@ -372,25 +372,6 @@ impl Panels {
         let last = Self { over: None, only: Some((count as i64).into()), width: rest };
         [(count > 0).then_some(whole), (rest > 0).then_some(last)].into_iter().flatten().collect()
     }
-}
-
-/// Makes one term of the innermost of the `steps`, if that walks a group of a dot product in both `factors`.
-fn take_dot(step: &mut Body, steps: &mut Vec<Loop>, factors: [ValueId; 2]) -> Option<Term> {
-    let group = steps.last()?.clone();
-    let [scalars, vectors] = factors.map(|factor| {
-        let Value::Instr(Instr::Cast(DType::I32, load)) = step.values[factor] else { return None };
-        let Value::Instr(Instr::Load { at, .. }) = &step.values[load] else { return None };
-        (at[0].stride(group.var) == Some(1)).then(|| (load, at[0].stride(Var::Column)))
-    });
-    let ((scalars, _), (vectors, apart)) = (scalars?, vectors?);
-    let dot = Dot { scalars: step.dtypes[scalars], vectors: step.dtypes[vectors] };
-    if !dot.exists() || group.extent != dot.size() || apart != Some(dot.size() as i64) {
-        return None;
-    }
-    steps.pop();
-    step.keep(&[scalars, vectors]);
-    *step = step.map_indices(|index| index.substitute(&|var| (var == group.var).then(Index::default)));
-    Some(Term::Dot(scalars, vectors))
 }
 
 /// The summed loops in the order that walks the memory of the load `vectors`. Loops that continue each other

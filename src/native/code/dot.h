@@ -68,6 +68,15 @@ INLINE i32_v dot_u8(i32_v sums, i32_v a, i32_v b) {
 #endif
 }
 
+// The same where no byte of `b` is beyond 64 in size, so that two products add up to an `i16`.
+INLINE i32_v dot_sevens(i32_v sums, i32_v a, i32_v b) {
+#if defined(EGGJA_X86_WORDS) && !defined(VNNI)
+  return dot_i16(sums, (i32_v)EGGJA_X86(maddubs_epi16)((Whole)a, (Whole)b), splat_i32_v(0x00010001));
+#else
+  return dot_u8(sums, a, b);
+#endif
+}
+
 INLINE i32_v dot_i8(i32_v sums, i32_v a, i32_v b) {
 #if defined(EGGJA_NEON) && defined(__ARM_FEATURE_DOTPROD)
   return vdotq_s32(sums, (int8x16_t)b, (int8x16_t)a);

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::vector::{Family, Operand};
 use super::{Writer, index, scalar};
 use crate::ir::index::{Index, Var};
-use crate::ir::{BinaryOp, DType, ReduceOp};
+use crate::ir::{BinaryOp, DType, ReduceOp, Storage};
 use crate::kernel::{ArrayId, Instr};
 use crate::loops::{Binding, Body, TRANSPOSED_ROWS, Term, Value, ValueId};
 
@@ -390,14 +390,15 @@ impl Writer<'_> {
         scalars: ValueId,
         vectors: ValueId,
     ) {
-        let (left, right) = (instance.body.dtypes[scalars], instance.body.dtypes[vectors]);
-        let widens = if right.size() < left.size() { format!("load_pairs_{right}") } else { "load_groups".into() };
-        let [b, a] = [(vectors, &*widens), (scalars, "splat_group")].map(|(load, function)| {
-            let Value::Instr(Instr::Load { array, at }) = &instance.body.values[load] else { return String::new() };
-            let first = self.element(*array, &instance.index(&at[0], None));
+        let Some((dot, [left, right])) = instance.body.dot(scalars, vectors) else { return };
+        let widens = dot.vectors.element().size() < dot.scalars.size();
+        let load = if widens { format!("load_pairs_{}", dot.vectors) } else { "load_groups".into() };
+        let [b, a] = [(right, &*load), (left, "splat_group")].map(|((memory, at), function)| {
+            let first = self.element(memory, &instance.index(at, None));
             self.name(scope, "i32_v", format!("{function}(&{first})"))
         });
-        self.line(format_args!("{total} = dot_{left}({total}, {a}, {b});"));
+        let kind = if dot.vectors == Storage::Sevens { "sevens" } else { dot.scalars.name() };
+        self.line(format_args!("{total} = dot_{kind}({total}, {a}, {b});"));
     }
 
     /// `total` with the `term` of `instance` folded into it, as an expression.

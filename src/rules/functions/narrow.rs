@@ -4,7 +4,7 @@ use egg::Id;
 use rustc_hash::FxHashMap;
 
 use super::Functions;
-use crate::ir::{DType, IndexMap, Layout, Op, Padding, Scalar, Strided, Values, row_major};
+use crate::ir::{BinaryOp, IndexMap, Layout, Op, Padding, Scalar, Strided, Values, row_major};
 use crate::rules::analysis::Graph;
 use crate::rules::attr::Attr;
 use crate::rules::attr::Sort::{self, List, Map, Number, Tensor};
@@ -21,22 +21,37 @@ pub(super) fn define(all: &mut Functions) {
         layout.encoding.storage = Some(values.narrowest(ty.dtype)?);
         Some(layout)
     });
+    all.guard("dequantized", &[Tensor], |a| {
+        let uncast = |class| operands(a.graph, class, |op| matches!(op, Op::Cast(_)));
+        let is_integer = |class: Id| a.graph[class].data.ty.tensor().is_some_and(|ty| ty.dtype.is_int());
+        let factors = operands(a.graph, a.class(0)?, |op| matches!(op, Op::Binary(BinaryOp::Mul)));
+        Some(factors.flat_map(uncast).any(is_integer))
+    });
     all.function("zeros-for", &[Sort::Padding, Tensor], Sort::Padding, |a| {
         let Val::Attr(Attr::Padding(padding)) = &a.values[0] else { return None };
         let zeros = Padding { edges: padding.edges.clone(), fill: Scalar::from_int(a.ty(1)?.dtype, 0) };
         (padding.fill.bits() == 0).then_some(zeros)
     });
-    all.guard("sums-fit", &product, sums_fit);
     all.function("byte-offset", &[Tensor], Number, |a| {
         let ((least, most), range) = (a.graph.analysis.dot_bytes?.int_range(), a.facts(0)?.range);
         let offset = (least as f64 - range.least).max(0.0).min(most as f64 - range.greatest);
         (range.least + offset >= least as f64).then_some(offset as i64)
     });
-    all.function("right-summed", &[Sort::Contraction], List, |a| {
-        let spec = a.contraction(0)?;
-        Some(Vec::from_iter((0..spec.right.len()).filter(|&axis| spec.right[axis] >= spec.rank)))
+    let summed = |own: &[usize], rank: usize| Vec::from_iter((0..own.len()).filter(|&axis| own[axis] >= rank));
+    all.function("left-summed", &[Sort::Contraction], List, move |a| {
+        a.contraction(0).map(|spec| summed(&spec.left, spec.rank))
+    });
+    all.function("right-summed", &[Sort::Contraction], List, move |a| {
+        a.contraction(0).map(|spec| summed(&spec.right, spec.rank))
     });
     all.function("sums-to-result", &product, Map, sums_to_result);
+}
+
+/// The operands of those ways to make a class whose operation passes `test`.
+fn operands(graph: &Graph, class: Id, test: fn(&Op) -> bool) -> impl Iterator<Item = Id> {
+    let nodes = graph[class].nodes.iter();
+    let passing = nodes.filter(move |node| node.op(|child| &graph[child].data.ty).is_some_and(|op| test(&op)));
+    passing.flat_map(|node| node.operands().iter().copied())
 }
 
 /// What is known of the values of a static class. `known` has the classes that were met before.
@@ -63,15 +78,6 @@ fn values(graph: &Graph, class: Id, depth: usize, known: &mut FxHashMap<Id, Valu
     }
     known.insert(class, found);
     found
-}
-
-/// Whether no partial sum of the contraction of two integer tensors leaves the range of `i32`.
-fn sums_fit(args: &Args<'_>) -> Option<bool> {
-    let spec = args.contraction(0)?;
-    let extents = spec.extents(args.shape(1)?, args.shape(2)?).ok()?;
-    let size = |at: usize| args.facts(at).map(|facts| facts.range.greatest.max(-facts.range.least));
-    let terms: f64 = extents[spec.rank..].iter().map(|&extent| extent as f64).product();
-    Some(terms * size(1)? * size(2)? <= DType::I32.int_range().1 as f64)
 }
 
 /// The map that shows the right operand, summed over the axes that the contraction sums, in the result's shape.

@@ -1,4 +1,4 @@
-//! The fast path for a float contraction: a matrix product over packed panels of `f64`.
+//! The fast path for a contraction of floats or of small integers: a matrix product over packed panels of `f64`.
 //!
 //! It applies when each address is a sum of a part that depends on the row or column and a part that
 //! depends on the folded loops. Sums run in the same order as on the general path, with the same result.
@@ -8,9 +8,10 @@ use std::ops::Range;
 use super::memory::View;
 use super::ops;
 use super::row::{Body, Touch};
-use crate::ir::DType;
 use crate::ir::index::{Index, Var};
-use crate::kernel::{ArrayId, Stage, Work};
+use crate::ir::{DType, Values};
+use crate::kernel::dot::sevens;
+use crate::kernel::{ArrayId, Instr, Stage, Work};
 
 /// The rows and columns of sums that are kept in registers.
 const SIDE: usize = 4;
@@ -96,7 +97,17 @@ impl Product {
     pub fn new(stage: &Stage, body: &Body<'_>, extents: &[usize]) -> Option<Self> {
         let Work::Contract { scalars, vectors, .. } = stage.work else { return None };
         let depth = stage.folded.iter().try_fold(1usize, |depth, &extent| depth.checked_mul(extent))?;
-        if !body.types[scalars].is_float() || !(1..=MAX_DEPTH).contains(&depth) || stage.body.len() > 2 {
+        // The load that a factor is, or that it only widens.
+        let load = |factor: usize| match stage.body[factor] {
+            Instr::Cast(to, narrow) if Values::of_type(body.types[narrow]).fit(to) => {
+                sevens(narrow, |instr| stage.body.get(instr)).unwrap_or(narrow)
+            }
+            _ => factor,
+        };
+        let (is_float, scalars, vectors) = (body.types[scalars].is_float(), load(scalars), load(vectors));
+        // No sum of so few products of 16 bits is rounded.
+        let is_exact = is_float || [scalars, vectors].iter().all(|&load| body.types[load].size() <= 2);
+        if !is_exact || !(1..=MAX_DEPTH).contains(&depth) {
             return None;
         }
         let axes = extents.len() - stage.folded.len();
@@ -145,13 +156,12 @@ impl Product {
             for columns in columns.chunks(SIDE) {
                 self.right.pack(views[self.right.array], columns, raw, right);
                 for (rows, panel) in rows.chunks(SIDE).zip(left.chunks(depth)) {
-                    let mut rounded = [[0; SIDE]; SIDE];
-                    ops::cast(
-                        DType::F64,
-                        self.target.dtype,
-                        sums(panel, right).as_flattened(),
-                        rounded.as_flattened_mut(),
-                    );
+                    let (mut sums, mut from, mut rounded) = (sums(panel, right), DType::F64, [[0; SIDE]; SIDE]);
+                    if self.target.dtype.is_int() {
+                        // An integer sum wraps.
+                        (sums, from) = (sums.map(|row| row.map(|sum| f64::from_bits(sum) as i64 as u64)), DType::I64);
+                    }
+                    ops::cast(from, self.target.dtype, sums.as_flattened(), rounded.as_flattened_mut());
                     for (row, values) in rows.iter().zip(&rounded) {
                         views[self.target.array]
                             .scatter(columns.iter().map(|column| (row.1 + column.1) as usize), values);

@@ -17,7 +17,8 @@ static model_session *session;
 static eggja_tensor stored[] = model_INPUTS, first[] = model_OUTPUTS;
 
 static size_t bytes(const eggja_tensor *tensor) {
-    size_t count = tensor->dtype[0] == 'b' ? 1 : (size_t)atoi(tensor->dtype + 1) / 8;
+    const char *bits = strpbrk(tensor->dtype, "123456789");
+    size_t count = bits ? (size_t)atoi(bits) / 8 : 1;
     for (int axis = 0; axis < tensor->rank; axis++) count *= (size_t)tensor->shape[axis];
     return count;
 }
