@@ -5,7 +5,6 @@
 
 use super::KernelFeatures;
 use crate::ir::index::{Index, Var};
-use crate::kernel::profile::Items;
 use crate::kernel::{Array, ArrayId, Kernel, Profile, Role, Stage, footprint};
 use crate::loops::{Body, Delivery, FoldForm, Loops, Pass, Place, Spread, Stmt};
 
@@ -114,9 +113,6 @@ impl Movement<'_> {
             if pass.spread == Spread::Serial { 1.0 } else { kernel.item_count().min(self.profile.workers) as f64 };
         let cold = self.operands(&tiled, own, workers) + writing;
         self.fetch(cold, self.features.bytes_read + writing);
-        if self.profile.forms.items == Items::Elements {
-            return;
-        }
         let [l1, l2, _] = self.profile.target.cache_bytes.map(|bytes| bytes as f64);
         let spilled = (own / l1 - costs.first_level_share).clamp(0.0, 1.0);
         let beyond = (own / l2 - costs.second_level_share).clamp(0.0, 1.0);
@@ -184,7 +180,7 @@ impl Movement<'_> {
             self.features.bytes_read += (each * items).min(array.ty.bytes() as f64);
             // Workers take consecutive items, so each reads all of what the first item variable does not move.
             let shared = !moves_with(Var::Item(0));
-            let copies = if shared && self.profile.forms.items == Items::Boxes { workers } else { 1.0 };
+            let copies = if shared { workers } else { 1.0 };
             let first = (each * items).min(array.ty.bytes() as f64 * copies);
             if is_tiled && points[number] * array.ty.dtype.size() as f64 > 2.0 * each {
                 self.features.tile_ops += first * costs.tile_stall;

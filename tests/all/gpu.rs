@@ -31,7 +31,7 @@ fn together(programs: &[Optimized]) -> String {
 
 /// Each program, and its passes: `T` for threads, `B` for blocks, `P` for a tiled product, `X` for a transposition,
 /// `S` for scans, and `U` for an update. No extent is a multiple of a tile or of a warp.
-const FORMS: [(&str, &str); 26] = [
+const FORMS: [(&str, &str); 27] = [
     // Products: with an epilogue; batched, of slices and of a cast; in another order; twice; and with long sums.
     (
         "(input a f32 [70 45]) (input b f32 [45 131]) (input c f32 [70 1]) (output y (relu (add (matmul a b) (exp c))))",
@@ -56,9 +56,10 @@ const FORMS: [(&str, &str); 26] = [
     ("(input x f32 [5 333]) (input r f32 [5 333]) (let s (add x r)) (output s) (output y (layer-norm s))", "B"),
     ("(input table f32 [50 333]) (input ids i64 [7]) (output y (rms-norm (gather 0 table ids)))", "B"),
     ("(input x f32 [2 100003]) (output y (sub x (reduce max [1] x :keep true)))", "BTT"),
-    // Folds: along memory and across it, of many items and of few.
+    // Folds: along memory and across it, of many items and of few. A weight is laid out to suit.
     ("(input w f32 [301 777]) (input x f32 [777]) (output y (tanh (matmul w x)))", "B"),
     ("(input w f32 [777 301]) (input x f32 [777]) (output y (tanh (matmul x w)))", "TT"),
+    ("(weight w f32 [777 301] (normal 1)) (input x f32 [777]) (output y (tanh (matmul x w)))", "B"),
     ("(input x f32 [41 9001]) (output y (reduce max [0] x))", "T"),
     ("(input x f16 [100003]) (output y (reduce sum [0] x)) (output z (reduce min [0] x))", "BTBT"),
     ("(input x i32 [3 40001]) (output y (argreduce max 1 (min x 1) :last true))", "BT"),

@@ -1,7 +1,7 @@
 //! Buffer options, and the fixed menu of layouts.
 
 use super::Functions;
-use crate::ir::{AddrSpace, BufferizeOpts, Contraction, DType, Layout};
+use crate::ir::{AddrSpace, BufferizeOpts, Contraction, DType, DeviceSpec, Layout};
 use crate::rules::analysis::{attr, nodes_with};
 use crate::rules::attr::Attr;
 use crate::rules::attr::Sort::{self, Number, Options, Tensor};
@@ -63,6 +63,9 @@ fn channels_last(args: &Args<'_>) -> Option<Layout> {
 
 /// The operand labelled `own`, cut into panels along its last long free axis, with the summed axes inside.
 fn panels(args: &Args<'_>, spec: &Contraction, own: &[usize], other: &[usize]) -> Option<Layout> {
+    if args.graph.analysis.device != DeviceSpec::Cpu {
+        return summed_innermost(args, spec, own, other);
+    }
     let ty = args.ty(1)?;
     let width = args.graph.analysis.panel_bytes? / ty.dtype.size();
     if !matches!(ty.dtype, DType::F32 | DType::F64 | DType::I32)
@@ -89,4 +92,17 @@ fn panels(args: &Args<'_>, spec: &Contraction, own: &[usize], other: &[usize]) -
     }
     let order = outer.into_iter().filter(|&axis| axis != cut).chain([cut]).chain(summed).collect();
     Some(Layout::new(order, Some((cut, width))))
+}
+
+/// For a GPU, a weight with its shared axes first and its summed axes last. Tiles read that where it lies, and a
+/// block that multiplies one row by a vector reads neighbours.
+fn summed_innermost(args: &Args<'_>, spec: &Contraction, own: &[usize], other: &[usize]) -> Option<Layout> {
+    let ty = args.ty(1)?;
+    if !args.facts(1)?.is_static || own.len() != ty.rank() || repetitive(args, 1)? {
+        return None;
+    }
+    let mut order: Vec<usize> = (0..ty.rank()).collect();
+    order.sort_by_key(|&axis| (own[axis] >= spec.rank, !other.contains(&own[axis]), own[axis]));
+    let row_major = order.iter().filter(|&&axis| ty.shape[axis] > 1).is_sorted();
+    (!row_major).then(|| Layout::new(order, None))
 }
