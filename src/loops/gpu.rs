@@ -68,10 +68,8 @@ impl Loops {
         let held = |time: usize| -> usize {
             let bytes = lives.iter().map(|(&place, &(bytes, first, last))| match place {
                 Place::Scratch(_) if (first..=last).contains(&time) => bytes,
-                Place::Result(result) if destinations[result] == Destination::Part => {
-                    if first == time && !is_direct(time) { bytes } else { 0 }
-                }
-                Place::Result(_) if first <= time => bytes,
+                Place::Result(result) if destinations[result] != Destination::Part && first <= time => bytes,
+                Place::Result(_) if first == time && !is_direct(time) => bytes,
                 _ => 0,
             });
             bytes.sum()
