@@ -141,7 +141,9 @@ impl Interval {
             Op::Scan(ReduceOp::Sum, axis) => at(0).join(at(0).sum(ty.shape[*axis], dtype)),
             Op::Contract(spec) => {
                 let summed = spec.left.iter().zip(&operands[0].0.shape).filter(|(label, _)| **label >= spec.rank);
-                at(0).binary(BinaryOp::Mul, at(1), dtype).sum(summed.map(|(_, extent)| extent).product(), dtype)
+                at(0)
+                    .binary(BinaryOp::Mul, at(1), if dtype.is_float() { DType::F64 } else { dtype })
+                    .sum(summed.map(|(_, extent)| extent).product(), dtype)
             }
             _ => Self::all(dtype),
         }

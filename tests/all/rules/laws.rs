@@ -1,6 +1,7 @@
 //! What the stock laws find. Each table has computations spelled twice: as usual, and as an expert would.
 
 use eggja::import::{self, LoadOptions};
+use eggja::plan::BufferRole;
 use eggja::run::PlanEngine;
 use eggja::{Optimized, Options, Program, Tensor};
 
@@ -52,4 +53,16 @@ fn a_quotient_is_exact_where_it_is_compared_floored_or_tiny() {
         let got = run(&eggja::optimize(&program, &Options::default()).unwrap(), &inputs);
         assert_eq!(got, program.run(&inputs).unwrap()[0].to_f64(), "{output}");
     }
+}
+
+#[test]
+fn attention_over_many_keys_keeps_its_locals_small() {
+    let program = parse(
+        "(input q f32 [2048 64]) (input k f32 [16384 64]) (input v f32 [16384 64])
+         (output y (matmul (softmax (div (matmul q (transpose [1 0] k)) 8)) v))",
+    );
+    let optimized = eggja::optimize(&program, &Options::default()).unwrap();
+    let placed = optimized.plan().buffers().iter().filter(|buffer| buffer.site.is_some() && buffer.alias_of.is_none());
+    let bytes: usize = placed.filter(|buffer| buffer.kind.role == BufferRole::Local).map(|local| local.bytes()).sum();
+    assert!(0 < bytes && bytes < 1 << 20, "{bytes} bytes of locals");
 }
