@@ -11,7 +11,7 @@ use super::shorthand::{MACROS, Shorthand, expand};
 use super::special::SPECIAL_FORMS;
 use super::term::{Special, Term};
 use super::value::{Number, Val};
-use crate::import::sexp::{Diagnostic, Form, Kind, Source};
+use crate::import::sexp::{Diagnostic, Form, Kind, Source, did_you_mean};
 use crate::ir::{BinaryOp, Contraction, DType, UnaryOp};
 
 /// Where in a rule a form is.
@@ -244,7 +244,10 @@ impl Resolver<'_> {
             }
             Sort::Tensor | Sort::Buffer => {
                 let error = form.error(format!("unknown operator `{name}`"));
-                error.suggest(name, functions.chain(operator_names().map(|name| -> &str { name })))
+                match did_you_mean(name, operator_names()) {
+                    Some(near) => error.suggest(name, [near]),
+                    None => error.suggest(name, functions),
+                }
             }
             Sort::Truth => form.error(format!("unknown guard `{name}`")).suggest(name, functions),
             _ => form.error(format!("unknown function `{name}`")).suggest(name, functions),
