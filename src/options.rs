@@ -1,5 +1,6 @@
 //! What the caller can ask of the optimizer.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -83,6 +84,8 @@ pub struct Options {
     /// The most bytes in one value that is computed when optimizing, or in any value on the way to it. Below that,
     /// cost decides whether it is. The program's own weights are packed whatever their size.
     pub fold_limit: usize,
+    /// Values of ranged dimensions, at which the report and the explanation also give the figures.
+    pub report_at: BTreeMap<String, usize>,
     /// The cost model; by default the roofline model for the back end.
     pub cost: Option<Arc<dyn CostModel>>,
     /// The emitter to plan for. The Futhark of a plan for the native engine is right, but not tuned.
@@ -115,6 +118,7 @@ impl Default for Options {
             realize: Realize::default(),
             memory_limit: None,
             fold_limit: DEFAULT_FOLD_LIMIT,
+            report_at: BTreeMap::new(),
             cost: None,
             emitter: Emitter::default(),
             futhark: FutharkExtConfig::default(),

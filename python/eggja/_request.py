@@ -73,5 +73,7 @@ def flags_of(keyword: str, value: object) -> list[str]:
         return []
     if value is True:
         return [flag]
+    if isinstance(value, Mapping):
+        value = [f"{name}={each}" for name, each in value.items()]
     values = value if isinstance(value, list | tuple) else [value]
     return [f"{flag}={os.fspath(each) if isinstance(each, os.PathLike) else each}" for each in values]

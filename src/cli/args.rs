@@ -86,6 +86,13 @@ fn parse_dim(text: &str) -> Result<(String, RangeInclusive<usize>), &'static str
     dim.ok_or("expected a name and a whole number or a range, such as batch=8 or batch=1..8")
 }
 
+fn parse_size(text: &str) -> Result<(String, usize), &'static str> {
+    match parse_dim(text) {
+        Ok((name, range)) if range.start() == range.end() => Ok((name, *range.start())),
+        _ => Err("expected a name and a whole number, such as batch=8"),
+    }
+}
+
 /// A parser for one of `choices`, which help and completions list.
 pub fn one_of<T: Copy + Send + Sync + 'static>(
     choices: &'static [T],
@@ -136,6 +143,9 @@ pub struct OptimizerArgs {
     /// The largest value to compute when optimizing; below it, cost decides
     #[arg(long, value_name = "BYTES", default_value_t = Options::default().fold_limit, value_parser = units::parse_bytes)]
     pub fold_limit: usize,
+    /// Also give the cost and memory where a ranged dimension has this value; `run` draws inputs of that size
+    #[arg(long, value_name = "NAME=N", value_parser = parse_size)]
+    pub at: Vec<(String, usize)>,
     /// Which values are always stored
     #[arg(long, value_name = "POLICY", default_value_t, value_parser = one_of(Realize::ALL, Realize::name))]
     pub realize: Realize,
@@ -185,6 +195,7 @@ impl OptimizerArgs {
         options.realize = self.realize;
         options.memory_limit = self.memory_limit;
         options.fold_limit = self.fold_limit;
+        options.report_at = self.at.iter().cloned().collect();
         options.futhark = self.futhark.config();
         options.threads = self.threads.map(usize::from);
         options.vector_bytes = self.vector_bytes;

@@ -93,6 +93,9 @@ fn table(report: &Report) -> String {
     for (label, (before, after)) in ["", "kernels", "bytes moved", "peak memory", "cost"].into_iter().zip(rows) {
         let _ = writeln!(text, "{label:<12}{before:>12}{after:>12}");
     }
+    if let Some(at) = &report.at {
+        let _ = writeln!(text, "\n{at}");
+    }
     if report.stop_reason.rule().is_some() {
         let _ = writeln!(text, "\nSaturation stopped early: {}.", report.stop_reason);
     }

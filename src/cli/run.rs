@@ -109,6 +109,10 @@ impl Args {
         let blame = |error| self.program.blame(error);
         let inputs = match self.program.load.inputs {
             Some(_) => load.inputs.bind(program.inputs()),
+            None if !self.optimizer.at.is_empty() => {
+                let sized = program.with_dims(&self.optimizer.at.iter().cloned().collect());
+                sized.and_then(|sized| import::draw_inputs(&sized, self.seed))
+            }
             None => import::draw_inputs(&program, self.seed),
         };
         let (inputs, engine) = (inputs.map_err(blame)?, self.engine(for_futhark)?);
@@ -190,6 +194,7 @@ impl Args {
             }
             Engine::Futhark(toolchain) => {
                 let optimized = optimize()?;
+                optimized.plan().check_inputs(inputs)?;
                 let backend = optimized.plan().target().backend;
                 self.compile(toolchain, optimized.futhark(), backend, optimized.weights(), inputs)
             }
@@ -210,9 +215,12 @@ impl Args {
         let plan = saved.plan();
         let inputs = match self.program.load.inputs {
             Some(_) => load.inputs.bind(plan.inputs()),
+            None if !plan.dims().is_empty() => {
+                Err(Error::new(ErrorKind::Invalid, "it has ranged dimensions, so it needs `--inputs DIR`"))
+            }
             None => draw_blindly(plan.inputs(), self.seed),
         };
-        let inputs = inputs.map_err(blame)?;
+        let inputs = inputs.and_then(|inputs| plan.check_inputs(&inputs).map(|()| inputs)).map_err(blame)?;
         let source = if path.is_dir() { path.join("program.fut") } else { path.with_file_name("program.fut") };
         // A plan for another back end was made by a flag that only Futhark has.
         let for_futhark = (has_futhark_flag || plan.target().backend != Backend::Multicore) && source.exists();

@@ -7,6 +7,7 @@ use super::{Clock, Saturated};
 use crate::Result;
 use crate::ir::Program;
 use crate::options::{Options, Phase};
+use crate::report::AtSize;
 use crate::report::explain::{Evidence, Explanation};
 use crate::select::{Priced, Pricer, Strategy};
 
@@ -53,6 +54,7 @@ impl Saturated {
             memory_limit: options.memory_limit,
             cancel: &options.cancel,
         };
-        evidence.explain(&pricer)
+        let at = AtSize::of(&plan, &options.report_at, quick, &profile)?;
+        Ok(Explanation { at, ..evidence.explain(&pricer)? })
     }
 }

@@ -29,7 +29,7 @@ use crate::ir::regions::Function;
 use crate::kernel::Emitter;
 use crate::options::{Options, Phase};
 use crate::plan::{Band, Plan};
-use crate::report::Report;
+use crate::report::{AtSize, Report};
 use crate::saturate::{self, RuleStats, Saturation, Settings, StopReason};
 use crate::select::Prepared;
 use crate::{Result, futhark};
@@ -114,8 +114,8 @@ impl Saturated {
         let profile = options.profile()?;
         let mut plan = clock.time(options, Phase::Plan, || self.draft(attempt, &profile, options)?.finish())?;
         let weights = clock.time(options, Phase::Weights, || attempt.weights.deferred(&self.program, &self.regions))?;
-        for number in plan.possible_masks() {
-            plan.bands.extend(Band::of(number, &weights[number].evaluate()?));
+        for (number, inverted) in plan.possible_masks() {
+            plan.bands.extend(Band::of(number, &weights[number].evaluate()?, inverted));
         }
         Ok((plan, weights))
     }
@@ -133,6 +133,7 @@ impl Saturated {
             Report::new(options.strategy, model.name(), found.before, found.best.figures, self.stop_reason());
         (report.selection_cost, report.lower_bound) = (found.best.selection_cost, found.lower_bound);
         report.lower_bound_over = found.bound_scope;
+        report.at = AtSize::of(&plan, &options.report_at, model.screen().unwrap_or(&*model), &options.profile()?)?;
         report.candidates = found.candidates.iter().map(|candidates| candidates.all.len()).sum();
         report.nodes = self.saturations.iter().map(|saturation| saturation.nodes).sum();
         report.rules = self.rule_stats();

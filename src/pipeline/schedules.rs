@@ -22,13 +22,16 @@ pub(crate) fn schedules(program: &Program, options: &Options) -> Result<Vec<Opti
     if !program.is_ranged() {
         return Ok(vec![optimize(program, options)?]);
     }
+    // A smaller schedule may have no room for the size that a report is asked for.
+    let unreported = Options { report_at: Default::default(), ..options.clone() };
+    let options_of = |number: usize| if number == 0 { options } else { &unreported };
     let (boxes, next) = (boxes(program), AtomicUsize::new(0));
     let work = || {
         let numbers = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         let own = numbers.map_while(|number| Some((number, boxes.get(number)?)));
-        Vec::from_iter(
-            own.map(|(number, bounds)| (number, program.padded(bounds).and_then(|padded| optimize(&padded, options)))),
-        )
+        Vec::from_iter(own.map(|(number, bounds)| {
+            (number, program.padded(bounds).and_then(|padded| optimize(&padded, options_of(number))))
+        }))
     };
     // Timing candidates needs the machine to itself, and an observer expects one thread.
     let is_alone = options.progress.is_some() || options.cost.is_some();

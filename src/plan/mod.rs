@@ -42,7 +42,7 @@ pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};
 pub(crate) use weights::Checksum;
 
 use crate::ir::sizes::Boundary;
-use crate::ir::{Dim, Input, TensorType};
+use crate::ir::{Dim, Input, Tensor, TensorType};
 use crate::kernel::{Kernel, Target};
 
 /// The readable bytes that an engine must leave after the arena. In a plan of format version 1, the last panel
@@ -96,6 +96,14 @@ impl Plan {
     /// The dimensions that are known only when it runs. Every buffer has room for their greatest values.
     pub fn dims(&self) -> &[Dim] {
         self.boundary.as_ref().map_or(&[], |boundary| &boundary.dims)
+    }
+
+    /// Refuses `values` unless they are one fitting value for each input, in order, with sizes in their ranges.
+    pub fn check_inputs(&self, values: &[Tensor]) -> crate::Result<()> {
+        match &self.boundary {
+            Some(boundary) => boundary.check(self.inputs(), values).map(drop),
+            None => Input::check_all(self.inputs(), values),
+        }
     }
 
     /// The type of each tensor in `weights.data`, in order.

@@ -2,11 +2,13 @@
 
 pub mod explain;
 pub(crate) mod html;
+mod sized;
 pub(crate) mod text;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
+pub use sized::AtSize;
 
 use crate::ir::named_enum;
 use crate::plan::Draft;
@@ -67,6 +69,9 @@ pub struct Report {
     /// The figures of the final plan. In JSON they stand at the top level.
     #[serde(flatten)]
     pub after: Figures,
+    /// Its figures at the sizes of [`Options::report_at`](crate::Options::report_at). The others are for the greatest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<AtSize>,
     /// The figures of the plan that stores every operation.
     pub before: Figures,
     /// The sum of the chosen kernels' costs, before planning confirmed or refused their aliases.
@@ -108,6 +113,7 @@ impl Report {
             strategy,
             cost_model: cost_model.into(),
             after,
+            at: None,
             before,
             selection_cost: 0.0,
             lower_bound: 0.0,

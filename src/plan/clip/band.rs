@@ -1,5 +1,7 @@
 //! Weights that are masks: one value throughout a band of diagonals, and another outside it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::facts::Mask;
@@ -19,9 +21,10 @@ pub(crate) struct Band {
 }
 
 impl Plan {
-    /// The weights that a kernel with an exponential selects by or adds, and that are matrices.
-    pub(crate) fn possible_masks(&self) -> std::collections::BTreeSet<usize> {
-        let mut weights = std::collections::BTreeSet::new();
+    /// The weights that a kernel with an exponential selects by or adds, and that are matrices. With each is
+    /// whether it would hide where it is true.
+    pub(crate) fn possible_masks(&self) -> BTreeMap<usize, bool> {
+        let mut weights = BTreeMap::new();
         let has_exp = |instr: &Instr| matches!(instr, Instr::Unary(UnaryOp::Exp, _));
         if !self.kernels.iter().flat_map(|kernel| &kernel.stages).any(|stage| stage.body.iter().any(has_exp)) {
             return weights;
@@ -30,17 +33,23 @@ impl Plan {
             let kernel = &self.kernels[launch.kernel];
             for body in kernel.stages.iter().map(|stage| &stage.body) {
                 let operands = body.iter().flat_map(|instr| match *instr {
-                    Instr::Select(condition, ..) => vec![condition],
-                    Instr::Binary(BinaryOp::Add | BinaryOp::And | BinaryOp::Or, a, b) => vec![a, b],
+                    Instr::Select(condition, yes, no) => {
+                        let is_constant = |instr: usize| matches!(body[instr], Instr::Const(_));
+                        let hides = matches!(body[yes], Instr::Const(value) if !is_constant(no) || value == Scalar::lowest(value.dtype()));
+                        vec![(condition, hides)]
+                    }
+                    Instr::Binary(op @ (BinaryOp::Add | BinaryOp::And | BinaryOp::Or), a, b) => {
+                        vec![(a, op == BinaryOp::Or), (b, op == BinaryOp::Or)]
+                    }
                     _ => Vec::new(),
                 });
-                for operand in operands {
+                for (operand, inverted) in operands {
                     if let Instr::Load { array, .. } = body[operand]
                         && let Role::Read(number) = kernel.arrays[array].role
                         && let crate::plan::Home::Weight(weight) = self.placements[launch.reads[number].0].home
                         && matrix(&self.weights[weight].shape).is_some()
                     {
-                        weights.insert(weight);
+                        weights.insert(weight, inverted);
                     }
                 }
             }
@@ -56,20 +65,17 @@ fn matrix(shape: &[usize]) -> Option<[usize; 2]> {
 
 impl Band {
     /// The band of `tensor`, which is the plan's weight with this number, if it has one.
-    pub fn of(weight: usize, tensor: &Tensor) -> Option<Self> {
+    pub fn of(weight: usize, tensor: &Tensor, inverted: bool) -> Option<Self> {
         let [rows, columns] = matrix(tensor.shape())?.map(|axis| tensor.shape()[axis] as i64);
-        let inversions: &[bool] = if tensor.dtype() == DType::Bool { &[false, true] } else { &[false] };
-        inversions.iter().find_map(|&inverted| {
-            let outside = outside(tensor.dtype(), inverted)?;
-            let is_hidden = |row: i64, column: i64| tensor.at((row * columns + column) as usize) == outside;
-            let is_empty = |&diagonal: &i64| {
-                ((-diagonal).max(0)..rows.min(columns - diagonal)).all(|row| is_hidden(row, row + diagonal))
-            };
-            let least = (1 - rows..columns).find(|diagonal| !is_empty(diagonal))?;
-            let most = (1 - rows..columns).rfind(|diagonal| !is_empty(diagonal))?;
-            // A corner or two may be so by chance, and would save nothing.
-            (most - least < (rows + columns) * 7 / 8).then_some(Self { weight, least, most, inverted })
-        })
+        let outside = outside(tensor.dtype(), inverted)?;
+        let is_hidden = |row: i64, column: i64| tensor.at((row * columns + column) as usize) == outside;
+        let is_empty = |&diagonal: &i64| {
+            ((-diagonal).max(0)..rows.min(columns - diagonal)).all(|row| is_hidden(row, row + diagonal))
+        };
+        let least = (1 - rows..columns).find(|diagonal| !is_empty(diagonal))?;
+        let most = (1 - rows..columns).rfind(|diagonal| !is_empty(diagonal))?;
+        // A corner or two may be hidden by chance, and would save nothing.
+        (most - least < (rows + columns) * 7 / 8).then_some(Self { weight, least, most, inverted })
     }
 
     /// Whether it describes a weight of `plan`.

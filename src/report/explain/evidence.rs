@@ -76,6 +76,7 @@ impl Evidence<'_> {
             memory_limit: self.memory_limit,
             before: Figures::of(self.eager),
             after: Figures::of(self.draft),
+            at: None,
             buffers: notes.into_values().collect(),
             kernels,
             eager_kernels: self.eager_kernels(),

@@ -52,6 +52,9 @@ pub struct Explanation {
     pub before: Figures,
     /// The figures of the plan.
     pub after: Figures,
+    /// Its figures at the sizes of [`Options::report_at`](crate::Options::report_at). The others are for the greatest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<super::AtSize>,
     /// The buffers, by rising id. A local stands for all its instances.
     pub buffers: Vec<BufferNote>,
     /// The kernels, by number.

@@ -72,6 +72,9 @@ impl Explanation {
              grey if it was rewritten away.",
         );
         page.push(self.strips());
+        if let Some(at) = &self.at {
+            page.paragraph(at.to_string());
+        }
         let mut merged = vec![(Vec::new(), 0.0); self.kernels.len() + 1];
         for eager in &self.eager_kernels {
             let gone = eager.into.is_empty().then_some(&self.kernels.len()).copied();

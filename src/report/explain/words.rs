@@ -176,6 +176,7 @@ impl fmt::Display for Explanation {
         for (label, [before, after]) in self.figures() {
             writeln!(f, "{label:<12}{before:>12}{after:>12}")?;
         }
+        self.at.iter().try_for_each(|at| writeln!(f, "\n{at}"))?;
         writeln!(f)?;
         let (given, made): (Vec<_>, Vec<_>) =
             self.buffers.iter().partition(|buffer| matches!(buffer.reason, Reason::Input | Reason::Weight));

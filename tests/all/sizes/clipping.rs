@@ -68,3 +68,25 @@ fn no_loop_runs_to_the_greatest_size() {
     let long = Vec::from_iter(text.lines().filter(|line| line.contains("in 0..777")));
     assert!(long.is_empty() && text.contains("size0"), "{long:?}\n{text}");
 }
+
+#[test]
+fn the_report_and_the_explanation_give_the_figures_at_a_size() {
+    let program = parse("(dim n 1..4096) (input x f32 [n 256]) (output y (softmax (exp x)))");
+    let at = |n: usize| {
+        let mut options = native::options().planning().unwrap();
+        options.report_at.insert("n".into(), n);
+        let report = optimize(&program, &options)?.report().clone();
+        assert_eq!(eggja::explain(&program, &options)?.at, report.at);
+        Ok((report.at.unwrap(), report.after))
+    };
+    let ((small, _), (large, whole)) = (at(64).unwrap(), at(4096).unwrap());
+    assert!(
+        (large.cost / whole.cost - 1.0).abs() < 0.05 && small.cost < whole.cost / 10.0,
+        "{small} {large} {whole:?}"
+    );
+    assert!(
+        (64 << 10..whole.peak_bytes / 10).contains(&small.peak_bytes) && large.peak_bytes >= 4 << 20,
+        "{small} {large}"
+    );
+    native::refused(at(4097), "`n` cannot be 4097: it has the range 1..4096");
+}
