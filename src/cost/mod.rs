@@ -25,6 +25,7 @@ mod counting;
 mod features;
 mod file;
 mod gpu;
+mod partial;
 mod roofline;
 #[cfg(test)]
 mod tests;
@@ -34,6 +35,7 @@ pub use counting::{Kernels, Traffic};
 pub use features::KernelFeatures;
 pub(crate) use file::numbers;
 pub use file::{Fit, ModelFile};
+pub(crate) use partial::Partial;
 pub use roofline::Roofline;
 
 use crate::Result;

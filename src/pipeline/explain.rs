@@ -54,7 +54,8 @@ impl Saturated {
             memory_limit: options.memory_limit,
             cancel: &options.cancel,
         };
-        let at = AtSize::of(&plan, &options.report_at, quick, &profile)?;
-        Ok(Explanation { at, ..evidence.explain(&pricer)? })
+        let mut explanation = evidence.explain(&pricer)?;
+        explanation.at = AtSize::of(&plan, &options.report_at, quick, &profile)?;
+        Ok(explanation)
     }
 }

@@ -23,6 +23,7 @@ pub(crate) use schedules::schedules;
 pub(crate) use search::Attempt;
 use search::{Found, Search};
 
+use crate::cost::Partial;
 use crate::eval::Deferred;
 use crate::ir::Program;
 use crate::ir::regions::Function;
@@ -97,6 +98,9 @@ impl Saturated {
     fn search(&self, options: &Options, clock: &mut Clock) -> Result<Found> {
         let (profile, model) = (options.profile()?, options.model()?);
         let quick = model.screen().unwrap_or(&*model);
+        let boundary = self.program.ranges.boundary.as_ref().filter(|_| !profile.target.backend.is_gpu());
+        let partial = boundary.map(|boundary| Partial::new(quick, boundary));
+        let quick = partial.as_ref().map_or(quick, |partial| partial);
         let mut found = Search { saturated: self, options, profile: &profile, model: quick, clock }.run()?;
         if model.screen().is_some() {
             clock.time(options, Phase::Select, || self.choose_from_shortlist(&mut found, &*model, options))?;

@@ -103,7 +103,12 @@ impl Needs<'_> {
 
     fn by_readers(&self, buffer: BufferId, shape: &[usize], is_free: fn(Var) -> bool) -> Vec<Index> {
         let Some(readers) = &self.readers[buffer.0] else { return Vec::new() };
-        let mut limits = Vec::new();
+        // What rules out a whole item rules out all of its locals.
+        let fixed = |reader: &Reader| {
+            let domain = Domain { limits: &[], is_free };
+            Vec::from_iter(reader.limits.iter().filter(|limit| !domain.varies(limit)).cloned())
+        };
+        let mut limits = common(readers.iter().map(fixed).collect());
         for form in forms(shape, readers, is_free) {
             let uppers =
                 |reader: &Reader| Domain { limits: &reader.limits, is_free }.uppers(&at_coordinates(&form, &reader.at));

@@ -70,6 +70,18 @@ fn no_loop_runs_to_the_greatest_size() {
 }
 
 #[test]
+fn no_item_runs_beyond_the_batch() {
+    let program = parse(
+        "(dim n 1..64) (input x f32 [n 64 64]) (weight w f32 [64 64] (normal 1))
+        (output y (softmax (matmul (layer-norm (gelu (matmul (layer-norm x) w))) (transpose [0 2 1] x))))",
+    );
+    let mut options = native::options().planning().unwrap();
+    options.report_at.insert("n".into(), 1);
+    let report = optimize(&program, &options).unwrap().report().clone();
+    assert!(report.at.as_ref().unwrap().cost < report.after.cost / 20.0, "{report:?}");
+}
+
+#[test]
 fn the_report_and_the_explanation_give_the_figures_at_a_size() {
     let program = parse("(dim n 1..4096) (input x f32 [n 256]) (output y (softmax (exp x)))");
     let at = |n: usize| {
