@@ -7,12 +7,11 @@ python examples/embed.py "A cat sleeps." "The kitten is napping." "Interest rate
 import sys
 from collections.abc import Sequence
 
+import eggja
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 from tokenizers import Tokenizer
-
-import eggja
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
 MOST_SENTENCES, MOST_TOKENS = 16, 256

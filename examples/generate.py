@@ -13,11 +13,10 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import eggja
 import numpy as np
 from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
-
-import eggja
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # The tokens that the cache can hold, and the most that one call takes.
@@ -45,7 +44,12 @@ def export(path: Path) -> None:
             return logits, *(part for layer in cache.layers for part in (layer.keys, layer.values))
 
     past = torch.zeros(1, config.num_key_value_heads, 3, config.hidden_size // config.num_attention_heads)
-    example = (torch.ones(1, 2).long(), torch.ones(1, 5).long(), torch.tensor([[3, 4]]), *(past.clone() for _ in caches))
+    example = (
+        torch.ones(1, 2).long(),
+        torch.ones(1, 5).long(),
+        torch.tensor([[3, 4]]),
+        *(past.clone() for _ in caches),
+    )
     axes = {"input_ids": {1: "new"}, "attention_mask": {1: "past + new"}, "position_ids": {1: "new"}}
     axes |= {f"past_{name}": {2: "past"} for name in caches}
     outputs = ["logits", *(f"present_{name}" for name in caches)]
@@ -53,7 +57,13 @@ def export(path: Path) -> None:
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
         torch.onnx.export(
-            Step().eval(), example, partial, dynamo=False, input_names=list(axes), output_names=outputs, dynamic_axes=axes
+            Step().eval(),
+            example,
+            partial,
+            dynamo=False,
+            input_names=list(axes),
+            output_names=outputs,
+            dynamic_axes=axes,
         )
     partial.rename(path)
 
@@ -113,8 +123,12 @@ def main() -> None:
 
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = args.threads
-        theirs, speed = timed(onnxruntime.InferenceSession(args.onnx, options), prompt, args.tokens, tokenizer.token_to_id(END))
-        print(f"ONNX Runtime: {len(theirs)} tokens, {speed:.1f} a second, {'the same' if theirs == tokens else 'NOT the same'}")
+        theirs, speed = timed(
+            onnxruntime.InferenceSession(args.onnx, options), prompt, args.tokens, tokenizer.token_to_id(END)
+        )
+        print(
+            f"ONNX Runtime: {len(theirs)} tokens, {speed:.1f} a second, {'the same' if theirs == tokens else 'NOT the same'}"
+        )
         raise SystemExit(theirs != tokens)
 
 

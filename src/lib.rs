@@ -68,3 +68,8 @@ struct LibraryPage;
 #[cfg(doctest)]
 #[doc = include_str!("../docs/native.md")]
 struct NativePage;
+
+/// Runs the examples of the manual page on ranged dimensions.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/sizes.md")]
+struct SizesPage;

@@ -41,8 +41,13 @@ def test_what_cannot_be_planned_is_named(program):
     with pytest.raises(eggja.Error, match="p.eggja") as caught:
         eggja.optimize(program(SOFTMAX), memory_limit=1)
     assert caught.value.kind == "limit"
-    with pytest.raises(ValueError, match="a plan is for one extent"):
-        eggja.optimize(program(SOFTMAX), dims={"rows": (1, 4)})
+
+
+def test_a_plan_may_have_ranges_and_figures_at_a_size(program):
+    optimized = eggja.optimize(program(SOFTMAX), dims={"rows": (1, 4096)}, at={"rows": 8})
+    assert optimized.plan["version"] == 3
+    assert optimized.report["at"]["dims"] == {"rows": 8}
+    assert optimized.report["at"]["peak_bytes"] < optimized.report["peak_bytes"] / 10
 
 
 def test_explain_says_what_the_command_says(program):

@@ -59,9 +59,30 @@ def test_a_pair_in_dims_is_a_bound_and_an_int_an_extent(tmp_path):
     bounded = eggja.InferenceSession(tmp_path / "dense.onnx", dims={"batch": (2, 5)})
     assert [len(bounded.run(["y"], dense_feed(batch))[0]) for batch in (2, 5)] == [2, 5]
     for batch in (1, 6):
-        with pytest.raises(ValueError, match=f"input `x` makes `batch` {batch}, but `dims` allows 2 to 5"):
+        with pytest.raises(ValueError, match=f"axis 0 of input `x` has length {batch}, but `batch` has the range 2..5"):
             bounded.run(None, dense_feed(batch))
     assert eggja.InferenceSession(DENSE, dims={"batch": np.int64(2)}).get_inputs()[0].shape == [2, 3]
+
+
+def test_a_session_without_ranges_picks_its_own_and_says_so_once():
+    session = eggja.InferenceSession(DENSE)
+    with pytest.warns(eggja.BuildWarning, match="`batch` in 1..4") as said:
+        lengths = [len(session.run(["y"], dense_feed(batch))[0]) for batch in (3, 1, 4, 9)]
+    assert (lengths, len(said)) == ([3, 1, 4, 9], 1)
+
+
+def test_a_cache_grows_in_place(program):
+    source = """(dim past 0..7) (input cache f32 [2 past 3]) (input row f32 [2 1 3])
+        (let grown (concat 1 cache row)) (output grown) (output total (reduce sum [1] grown))"""
+    session = eggja.InferenceSession(program(source), donate="cache")
+    rows = np.arange(48, dtype=np.float32).reshape(2, 8, 3)
+    cache, addresses = np.zeros((2, 0, 3), np.float32), set()
+    for step in range(8):
+        cache, total = session.run(None, {"cache": cache, "row": rows[:, step : step + 1]})
+        np.testing.assert_array_equal(cache, rows[:, : step + 1])
+        np.testing.assert_array_equal(total, rows[:, : step + 1].sum(1))
+        addresses.add(cache.ctypes.data)
+    assert len(addresses) <= 2, "only a change of schedule may move it"
 
 
 @pytest.mark.parametrize(

@@ -204,3 +204,11 @@ fn inputs_that_do_not_fit() {
     std::fs::write(inputs.join("input_0.pb"), "").unwrap();
     run(&["input_0.pb", "empty"]);
 }
+
+#[test]
+fn causal_attention_with_a_past_needs_a_key_for_each_query() {
+    let inputs = [value("q", FLOAT, "1 2 4"), value("k", FLOAT, "1 3 4"), value("p", FLOAT, "1 2 5 2")];
+    let attention = node("y = com.microsoft.MultiHeadAttention(q, k, k, , , , p, p)");
+    let attention = attention.with_int("num_heads", 2).with_int("unidirectional", 1);
+    refused(graph(inputs, [attention], &["y"]).at_opset(18), &["`unidirectional`", "unequal numbers"]);
+}

@@ -105,6 +105,13 @@ fn attend(
         added = Some(b.select_or(seen, zero, penalty)?);
     }
     if n.flag("unidirectional", false)? && ty.shape[2] > 1 {
+        // With a past, ONNX Runtime's answer then fits no causal mask.
+        if past > 0 && ty.shape[3] != past + ty.shape[2] {
+            bail!(
+                Unsupported,
+                "the attribute `unidirectional` is not supported with a past and unequal numbers of queries and new keys"
+            );
+        }
         let (rows, columns) = (positions(b, &ty.shape, 2)?, positions(b, &ty.shape, 3)?);
         let own = b.with_number(BinaryOp::Add, rows, past as f64)?;
         let (seen, open) = (b.ge(own, columns)?, added.map_or_else(|| b.scalar(ty.dtype, 0.0), Ok)?);
