@@ -13,6 +13,9 @@ use crate::rules::value::{Args, Val};
 /// How many operations beneath a static value are followed to the weights that it is made from.
 const DEPTH: usize = 24;
 
+/// Rules move the scales of other tensors onto a dequantized weight, so it may have a few.
+const SCALINGS: usize = 3;
+
 pub(super) fn define(all: &mut Functions) {
     let product = [Sort::Contraction, Tensor, Tensor];
     all.function("narrowest", &[Tensor], Sort::Layout, |a| {
@@ -21,12 +24,7 @@ pub(super) fn define(all: &mut Functions) {
         layout.encoding.storage = Some(values.narrowest(ty.dtype)?);
         Some(layout)
     });
-    all.guard("dequantized", &[Tensor], |a| {
-        let uncast = |class| operands(a.graph, class, |op| matches!(op, Op::Cast(_)));
-        let is_integer = |class: Id| a.graph[class].data.ty.tensor().is_some_and(|ty| ty.dtype.is_int());
-        let factors = operands(a.graph, a.class(0)?, |op| matches!(op, Op::Binary(BinaryOp::Mul)));
-        Some(factors.flat_map(uncast).any(is_integer))
-    });
+    all.guard("dequantized", &[Tensor], |a| Some(is_dequantized(a.graph, a.class(0)?, SCALINGS)));
     all.function("zeros-for", &[Sort::Padding, Tensor], Sort::Padding, |a| {
         let Val::Attr(Attr::Padding(padding)) = &a.values[0] else { return None };
         let zeros = Padding { edges: padding.edges.clone(), fill: Scalar::from_int(a.ty(1)?.dtype, 0) };
@@ -47,11 +45,15 @@ pub(super) fn define(all: &mut Functions) {
     all.function("sums-to-result", &product, Map, sums_to_result);
 }
 
-/// The operands of those ways to make a class whose operation passes `test`.
-fn operands(graph: &Graph, class: Id, test: fn(&Op) -> bool) -> impl Iterator<Item = Id> {
-    let nodes = graph[class].nodes.iter();
-    let passing = nodes.filter(move |node| node.op(|child| &graph[child].data.ty).is_some_and(|op| test(&op)));
-    passing.flat_map(|node| node.operands().iter().copied())
+/// Whether the class is a cast of integers, beneath at most `depth` products and views.
+fn is_dequantized(graph: &Graph, class: Id, depth: usize) -> bool {
+    graph[class].nodes.iter().any(|node| match node.op(|child| &graph[child].data.ty) {
+        Some(Op::Cast(_)) => graph[node.operands()[0]].data.ty.tensor().is_some_and(|ty| ty.dtype.is_int()),
+        Some(Op::Binary(BinaryOp::Mul) | Op::View(_)) if depth > 0 => {
+            node.operands().iter().any(|&operand| is_dequantized(graph, operand, depth - 1))
+        }
+        _ => false,
+    })
 }
 
 /// What is known of the values of a static class. `known` has the classes that were met before.
