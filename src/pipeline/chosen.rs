@@ -5,6 +5,7 @@ use std::cell::RefCell;
 use rustc_hash::FxHashMap;
 
 use super::{Clock, Saturated};
+use crate::error::ensure;
 use crate::ir::regions::{Slot, Step};
 use crate::ir::{Builder, Op, Program, Value};
 use crate::kernel::ConeOp;
@@ -16,6 +17,7 @@ use crate::{Error, Result};
 impl Saturated {
     /// The program that the plan of [`select`](Self::select) computes, with the same inputs and outputs. It has the
     /// algebra that search chose, and the source's pins. A folded value is written as the operations that give it.
+    /// A program whose dimensions have ranges is refused.
     ///
     /// ```
     /// use eggja::{Options, Saturated};
@@ -28,6 +30,10 @@ impl Saturated {
     /// # Ok::<(), eggja::Error>(())
     /// ```
     pub fn chosen_program(&self, options: &Options) -> Result<Program> {
+        ensure!(
+            self.program.ranges.boundary.is_none(),
+            "the chosen program can be printed for one size only; give each dimension a value, not a range"
+        );
         let choices = &self.search(options, &mut Clock::default())?.best.choices;
         let (writer, mut b) = (
             Writer { saturated: self, choices, slots: RefCell::default(), weights: RefCell::default() },

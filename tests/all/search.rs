@@ -195,6 +195,13 @@ fn the_chosen_program_reads_back_and_gives_the_same_answer() {
 }
 
 #[test]
+fn the_chosen_program_of_a_range_of_sizes_is_refused() {
+    let (program, options) = (parse("(dim n 1..8) (input x f32 [n 4]) (output y (exp x))"), options(|_| {}));
+    let refusal = Saturated::new(&program, &options).unwrap().chosen_program(&options).unwrap_err();
+    assert!(refusal.to_string().contains("not a range"), "{refusal}");
+}
+
+#[test]
 fn the_printed_program_needs_no_algebra_to_cost_the_same() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("chain.eggja"), CHAIN).unwrap();
