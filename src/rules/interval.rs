@@ -208,7 +208,7 @@ impl Interval {
             // These give one of their operands, so nothing wraps.
             BinaryOp::Max => return corners(f64::max),
             BinaryOp::Min => return corners(f64::min),
-            BinaryOp::Add | BinaryOp::Sub if !dtype.is_float() && !(self.is_exact() && other.is_exact()) => {
+            BinaryOp::Add | BinaryOp::Sub if !(dtype.is_float() || self.is_exact() && other.is_exact()) => {
                 Self::all(dtype)
             }
             BinaryOp::Add => corners(|a, b| a + b),

@@ -30,7 +30,7 @@ const MAX_SIDES: usize = 4;
 type Clauses<'f> = [(&'f str, &'f [Form])];
 
 /// The rules of a file and `functions` with its definitions, or all its errors. No name may be one of `existing`.
-pub(super) fn parse(source: Source<'_>, functions: &Functions, existing: &[Rule]) -> Result<(Vec<Rule>, Functions)> {
+pub(super) fn parse(source: Source<'_>, functions: &Functions, existing: &[&Rule]) -> Result<(Vec<Rule>, Functions)> {
     let mut file = File { source, text: source.text.into(), functions: functions.clone(), errors: Vec::new() };
     let mut places: rustc_hash::FxHashMap<String, String> =
         existing.iter().map(|rule| (rule.name().into(), rule.place().into())).collect();

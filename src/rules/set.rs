@@ -43,6 +43,9 @@ const STOCK: &[(&str, &str)] = &[
     stock_file!("aliasing"),
 ];
 
+/// The names of the stock rules that an author's cannot replace.
+const RESERVED: &str = include_str!("../../rules/reserved-names.txt");
+
 /// The rules that the optimizer may apply. The default is the stock set.
 ///
 /// ```
@@ -103,10 +106,19 @@ impl RuleSet {
 
     /// Adds the rules and definitions in `text`, which errors call `name`. An error lists all that is wrong, and adds none.
     pub fn add_text(&mut self, name: &str, text: &str) -> Result<()> {
-        let (rules, functions) = parse(Source { name, text }, &self.functions, &self.rules)?;
+        let taken = Vec::from_iter(self.rules.iter().filter(|rule| !self.gives_way(rule)));
+        let (rules, functions) = parse(Source { name, text }, &self.functions, &taken)?;
         self.functions = functions;
+        self.rules.retain(|old| rules.iter().all(|new| new.name() != old.name()));
         self.rules.extend(rules);
         Ok(())
+    }
+
+    /// Whether an author's rule of the same name replaces `rule`. So a new stock rule breaks no author's file.
+    fn gives_way(&self, rule: &Rule) -> bool {
+        self.functions.is_sealed
+            && STOCK.iter().any(|(file, _)| rule.place().starts_with(file))
+            && !RESERVED.lines().any(|name| name == rule.name())
     }
 
     /// Adds the rules in a file, or in the `.rules` files of a folder in the order of their names.

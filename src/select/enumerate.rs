@@ -207,9 +207,9 @@ impl Enumerator<'_> {
                 }
             }
             let widest = graph.limits.widening * loaded(&narrowest).max(1);
-            for step in start..=end {
+            for (step, kept) in (start..).zip(&mut keep[start..=end]) {
                 if step + 1 < steps.len() && !thorough && loaded(&step) > widest {
-                    keep[step] = false;
+                    *kept = false;
                 }
             }
             start = end + 1;

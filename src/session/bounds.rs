@@ -115,8 +115,8 @@ impl Seen {
             0 => ROOM_WHEN_EMPTY,
             _ => most.next_power_of_two() << u32::from(has_grown),
         };
-        let (rounded, exact): (fn(usize, bool) -> usize, fn(usize, bool) -> usize) =
-            (|most, _| most.next_power_of_two(), |most, _| most);
+        let rounded: fn(usize, bool) -> usize = |most, _| most.next_power_of_two();
+        let exact: fn(usize, bool) -> usize = |most, _| most;
         let mut choices =
             vec![choice(true, generous), choice(true, rounded), choice(true, exact), choice(false, generous)];
         choices.dedup();

@@ -298,3 +298,16 @@ fn users_add_guards_and_functions() {
     let report = checked(&rules);
     assert!(matches!(&report.rules[..], [a, b] if a.failure.is_none() && b.failure.is_some()), "{report}");
 }
+
+#[test]
+fn an_authors_rule_replaces_a_later_stock_rule_of_its_name() {
+    let rule = |name: &str| format!(r#"(rule {name} :exact "Mine." (neg (neg ?x)) => ?x)"#);
+    let mut rules = RuleSet::stock();
+    rules.add_text("mine.rules", &rule("reduce-parts")).unwrap();
+    assert_eq!(rules.get("reduce-parts").unwrap().place(), "mine.rules:1:1");
+    assert_eq!(rules.iter().len(), RuleSet::stock().iter().len());
+    for taken in ["reduce-parts", "buffer-removal"] {
+        let error = rules.add_text("more.rules", &rule(taken)).unwrap_err().to_string();
+        assert!(error.contains("there is already a rule called"), "{error}");
+    }
+}

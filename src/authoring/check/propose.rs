@@ -323,7 +323,7 @@ impl<'a> Proposer<'a> {
 
     /// Where windows are wanted: most often, a map to patches of this shape from an image that they just cover.
     fn window(&mut self, shape: &[usize]) -> Option<Attr> {
-        let count = (shape.len() / 2).checked_sub(1).filter(|&count| count > 0 && shape.len() % 2 == 0)?;
+        let count = (shape.len() / 2).checked_sub(1).filter(|&count| count > 0 && shape.len().is_multiple_of(2))?;
         if !self.mentions.windows || shape.contains(&0) || self.tape.one_in(8) {
             return None;
         }

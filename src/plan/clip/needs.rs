@@ -16,6 +16,9 @@ use crate::rules::FloatTier;
 /// An array with more distinct readers is needed whole, which keeps the work linear.
 const MAX_READERS: usize = 64;
 
+/// Indices that are all at least 0 where something is needed.
+type Limits = Vec<Index>;
+
 /// A read of the elements `at`, wherever all `limits` are at least 0.
 #[derive(Clone, PartialEq)]
 struct Reader {
@@ -274,9 +277,9 @@ fn clip_loops(
 
 /// For each instruction of `stage`, the limits within which its value matters, if it ever does; and the
 /// conditions that have one value there.
-fn wanted(stage: &Stage, facts: &[Option<Fact>], limits: Vec<Index>) -> (Vec<Option<Vec<Index>>>, Vec<(usize, bool)>) {
-    let mut wanted: Vec<Option<Vec<Index>>> = vec![None; stage.body.len()];
-    let want = |wanted: &mut [Option<Vec<Index>>], instr: usize, limits: &[Index]| match &mut wanted[instr] {
+fn wanted(stage: &Stage, facts: &[Option<Fact>], limits: Vec<Index>) -> (Vec<Option<Limits>>, Vec<(usize, bool)>) {
+    let mut wanted: Vec<Option<Limits>> = vec![None; stage.body.len()];
+    let want = |wanted: &mut [Option<Limits>], instr: usize, limits: &[Index]| match &mut wanted[instr] {
         Some(known) => known.retain(|limit| limits.contains(limit)),
         slot => *slot = Some(limits.to_vec()),
     };

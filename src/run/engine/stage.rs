@@ -106,9 +106,9 @@ impl<'k> Nest<'k> {
             let gate = fence.gate(self.body.load(number), item);
             !gate.is_some_and(|gate| gate.clears(touch.array, &touch.at, item, ranges))
         }));
-        if let Some(product) =
-            self.product.as_ref().filter(|_| !suspect.contains(&true) && !ranges.iter().any(Range::is_empty))
-        {
+        // The fast path sums every term.
+        let is_whole = ranges[axes..].iter().zip(&self.stage.folded).all(|(range, &terms)| *range == (0..terms as i64));
+        if let Some(product) = self.product.as_ref().filter(|_| is_whole && !suspect.contains(&true)) {
             product.run(item, ranges, views, panels);
             return Ok(());
         }

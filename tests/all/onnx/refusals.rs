@@ -104,7 +104,7 @@ fn attributes_and_operands_that_are_not_understood() {
     refused(one(node("y = Softmax(x)").with_text("axis", "last"), 18), &["`axis`", "Int"]);
     refused(one(node("y = Pad(x, i)").with_text("mode", "mirror"), 18), &["`mirror`", "reflect"]);
     refused(one(node("y = ReduceSum(x)").with_int("keepdims", 2), 18), &["`keepdims`", "0 or 1"]);
-    refused(one(node("y = Cast(x)").with_int("to", 17), 21), &["float8"]);
+    refused(one(node("y = Cast(x)").with_int("to", 27), 21), &["float6"]);
     refused(one(node("y = Neg(x, x)"), 18), &["no input number 1"]);
     refused(one(node("z, y = Neg(x)"), 18), &["output number 1", "`y`"]);
     refused(one(node("y = Neg(x)"), 99), &["opset 99"]);

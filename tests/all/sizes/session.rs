@@ -42,7 +42,7 @@ fn a_session_picks_ranges_grows_them_and_says_so_once() {
 #[test]
 fn stated_ranges_are_built_at_once_and_kept_to() {
     let source = "(input x f32 [n]) (input z f32 [n]) (output y (reduce sum [0] (mul x z)))";
-    let (session, builds) = counted(source, |options| drop(options.load.ranges.insert("n".into(), 2..=9)));
+    let (session, builds) = counted(source, |options| options.load.ranges.extend([("n".into(), 2..=9)]));
     assert_eq!(builds(), 1);
     assert_eq!(native::run(&session, &[counting(3), counting(3)]).unwrap()[0].to_f64(), [14.0]);
     refused(
