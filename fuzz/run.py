@@ -38,6 +38,7 @@ SEEDS: dict[str, Callable[[], Iterator[bytes]]] = {
     "plan": lambda: files("tests/fixtures/**/plan*.json"),
     "program": lambda: files("examples/*.eggja", "tests/**/*.eggja"),
     "rules": lambda: (rule for text in files("rules/*.rules") for rule in text.split(b"\n\n")),
+    "target": lambda: files("tests/fixtures/target*.json"),
 }
 
 

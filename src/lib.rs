@@ -22,6 +22,7 @@
 //! | run a plan or its Futhark | [`run`], or [`Program::run`] for the reference engine |
 //! | write rules | [`rules`] and [`authoring`] |
 //! | try a cost model | [`cost`] |
+//! | walk a program, its e-graph, a kernel or its loops | [`inspect`] |
 //! | extract from any e-graph | [`extract`] |
 
 pub mod authoring;
@@ -32,9 +33,11 @@ pub mod experiment;
 pub mod extract;
 mod futhark;
 pub mod import;
+pub mod inspect;
 mod ir;
 mod kernel;
 mod loops;
+mod machine;
 mod native;
 mod options;
 mod pipeline;
@@ -54,6 +57,7 @@ pub use ir::{
     Size, Tensor, TensorType, Trip, UnaryOp, Value, WeightType, Window, limits,
 };
 pub use kernel::{Backend, Emitter, Target};
+pub use machine::Machine;
 pub use options::{Observer, Options, Phase, Progress};
 pub use pipeline::{Dump, Optimized, Saturated, explain, optimize};
 pub use select::Strategy;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -12,12 +13,13 @@ use crate::extract::Budget;
 use crate::futhark::FutharkExtConfig;
 use crate::ir::{WeightType, named_enum};
 use crate::kernel::{Backend, DotProduct, Emitter, Profile, Target};
+use crate::machine::Machine;
 use crate::rules::{FloatTier, RuleSet};
 use crate::saturate::{Realize, SaturationBudget};
 use crate::select::Strategy;
 
 /// The most threads that can be planned for.
-const MAX_THREADS: usize = 1024;
+pub(crate) const MAX_THREADS: usize = 1024;
 /// The default of [`Options::fold_limit`].
 const DEFAULT_FOLD_LIMIT: usize = 256 << 20;
 
@@ -92,6 +94,11 @@ pub struct Options {
     pub emitter: Emitter,
     /// How the Futhark is written, and for which back end.
     pub futhark: FutharkExtConfig,
+    /// Where the machine differs from this one, and what bounds its memory. `threads` and `vector_bytes` win over it.
+    pub machine: Machine,
+    /// A folder in which [tuning](crate::experiment::Bench::tune) has kept its choices. A session and a library for
+    /// this processor look in their cache unless this is set.
+    pub tuned: Option<PathBuf>,
     /// The threads to plan for; by default [`Target::DEFAULT_THREADS`].
     pub threads: Option<usize>,
     /// The width of a vector register: 16, 32 or 64; by default this machine's.
@@ -122,6 +129,8 @@ impl Default for Options {
             cost: None,
             emitter: Emitter::default(),
             futhark: FutharkExtConfig::default(),
+            machine: Machine::default(),
+            tuned: None,
             threads: None,
             vector_bytes: None,
             dot_product: None,
@@ -146,9 +155,11 @@ impl Options {
             target = Target::native();
         }
         target.float_tier = self.float_tier;
-        target.threads = self.threads.filter(|_| target.backend != Backend::C).unwrap_or(target.threads);
-        target.vector_bytes = self.vector_bytes.unwrap_or(target.vector_bytes);
-        target.dot_product = self.dot_product.unwrap_or(target.dot_product);
+        self.machine.check()?;
+        target.threads = self.asked_threads().filter(|_| target.backend != Backend::C).unwrap_or(target.threads);
+        target.vector_bytes = self.vector_bytes.or(self.machine.vector_bytes).unwrap_or(target.vector_bytes);
+        target.cache_bytes = self.machine.cache_bytes.unwrap_or(target.cache_bytes);
+        target.dot_product = self.machine.dot_product.or(self.dot_product).unwrap_or(target.dot_product);
         ensure!(
             (1..=MAX_THREADS).contains(&target.threads),
             "cannot plan for {} threads; choose 1 to {MAX_THREADS}",
@@ -162,16 +173,31 @@ impl Options {
         Ok(target)
     }
 
+    /// The threads that these options or their machine name.
+    pub(crate) fn asked_threads(&self) -> Option<usize> {
+        self.threads.or(self.machine.threads)
+    }
+
+    /// The most `peak_bytes` of a plan that fits. An arena is never smaller than the peak.
+    pub(crate) fn peak_limit(&self) -> Option<usize> {
+        self.memory_limit.into_iter().chain(self.machine.arena_bytes).min()
+    }
+
     pub(crate) fn profile(&self) -> Result<Profile> {
         let mut profile = Profile::new(&self.target()?);
         profile.vectorize_threshold = self.futhark.vectorize_threshold;
         profile.search.fold_limit = self.fold_limit;
+        profile.local_bytes = self.machine.local_bytes;
+        if let Some(registers) = self.machine.registers {
+            profile.forms.fit_registers(registers);
+        }
         Ok(profile)
     }
 
     /// The stock model for the back end.
     pub(crate) fn roofline(&self) -> Result<Roofline> {
-        Ok(Roofline::stock(&self.target()?))
+        let stock = Roofline::stock(&self.target()?);
+        Ok(Roofline { launch: self.machine.launch_ns.unwrap_or(stock.launch), ..stock })
     }
 
     pub(crate) fn model(&self) -> Result<Arc<dyn CostModel>> {

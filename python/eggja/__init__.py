@@ -5,6 +5,7 @@ outputs = session.run(None, {"x": x})
 """
 
 from . import _native
+from ._cost import Kernel, Kernels
 from ._errors import BuildWarning, Error, InvalidArgument
 from ._optimize import Explanation, Optimized, explain, optimize
 from ._session import InferenceSession, NodeArg
@@ -17,6 +18,8 @@ __all__ = [
     "Explanation",
     "InferenceSession",
     "InvalidArgument",
+    "Kernel",
+    "Kernels",
     "NodeArg",
     "Optimized",
     "explain",

@@ -6,7 +6,7 @@ from typing_extensions import Self
 
 from ._request import Request
 
-__all__ = ["VERSION", "Explanation", "Optimized", "Session", "command"]
+__all__ = ["VERSION", "Batch", "Explanation", "Optimized", "Session", "command"]
 
 VERSION: str
 
@@ -16,6 +16,13 @@ class Port(TypedDict):
     dtype: str | None
     shape: list[int | str | None] | None
     optional: bool
+
+@final
+class Batch:
+    @staticmethod
+    def names() -> list[str]: ...
+    def features(self) -> NDArray[Any]: ...
+    def describe(self, number: int, part: str) -> str: ...
 
 @final
 class Session:

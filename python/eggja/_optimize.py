@@ -73,6 +73,7 @@ def optimize(
         inputs: Arrays by name, or a folder of them. They bind dimensions, and inputs that decide a shape.
         engine: What the plan is tuned for: "futhark", or "native" as in a session.
         **options: The other flags of `eggja optimize`, such as `backend="cuda"` or `rules=["mine.rules"]`.
+            `cost` may also be a function from `Kernels` to their costs.
     """
     request = make_request(path_or_bytes, dims, donate, inputs, options)
     optimized = Optimized(_native.Optimized(request, engine))

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from ._cost import CostModel
 from ._errors import InvalidArgument
 
 StrPath: TypeAlias = str | os.PathLike[str]
@@ -26,6 +27,7 @@ class Request:
     input_folder: str | None
     inputs: dict[str, Any]
     flags: list[str]
+    cost: CostModel | None
 
 
 def make_request(
@@ -36,6 +38,9 @@ def make_request(
     options: Mapping[str, object],
 ) -> Request:
     bounds = {name: bounds_of(name, value) for name, value in (dims or {}).items()}
+    cost = options.get("cost")
+    if callable(cost):
+        options = {**options, "cost": None}
     return Request(
         model=bytes(model) if isinstance(model, bytes | bytearray | memoryview) else path_of(model),
         dims={name: low for name, (low, high) in bounds.items() if low == high},
@@ -44,6 +49,7 @@ def make_request(
         input_folder=None if inputs is None or isinstance(inputs, Mapping) else os.fsdecode(inputs),
         inputs=dict(inputs) if isinstance(inputs, Mapping) else {},
         flags=[flag for keyword, value in options.items() for flag in flags_of(keyword, value)],
+        cost=CostModel(cost) if callable(cost) else None,
     )
 
 

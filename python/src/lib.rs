@@ -6,6 +6,7 @@
 mod arrays;
 #[path = "../../src/cli/mod.rs"]
 mod cli;
+mod cost;
 mod error;
 mod interrupt;
 mod optimize;
@@ -19,6 +20,8 @@ mod native {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::cost::Batch;
     #[pymodule_export]
     use crate::optimize::{Explanation, Optimized};
     #[pymodule_export]

@@ -26,7 +26,7 @@ fn with_program<T: Send>(
     };
     let model = &request.model;
     interruptibly(py, &cancel, || {
-        let options = flags.optimizer.options_with(|mut options| {
+        let options = flags.options_with(|mut options| {
             (options.emitter, options.cancel) = (emitter, cancel.clone());
             Ok(options)
         })?;

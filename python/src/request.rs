@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::error::{ContextKind, ErrorKind};
 use clap::{Args, FromArgMatches};
+use eggja::cost::CostModel;
 use eggja::import::{self, LoadOptions};
-use eggja::{Program, Result};
+use eggja::{Options, Program, Result};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 
 use crate::arrays::Dense;
 use crate::cli::args::{self, OptimizerArgs};
+use crate::cost::PythonModel;
 use crate::error::{invalid, raise};
 
 /// A model's bytes, or its file.
@@ -42,12 +45,24 @@ pub struct Request<'py> {
     inputs: BTreeMap<String, Bound<'py, PyAny>>,
     /// The other keywords, spelled as the command line's flags.
     flags: Vec<String>,
+    /// A [`PythonModel`], if `cost` is a function.
+    cost: Option<Bound<'py, PyAny>>,
 }
 
 /// The optimizer's flags, and the first of them that only Futhark has.
 pub struct Flags {
-    pub optimizer: OptimizerArgs,
+    optimizer: OptimizerArgs,
+    cost: Option<Arc<dyn CostModel>>,
     pub for_futhark: Option<String>,
+}
+
+impl Flags {
+    /// As [`OptimizerArgs::options_with`].
+    pub fn options_with(&self, settle: impl FnOnce(Options) -> Result<Options>) -> Result<Options> {
+        let mut options = self.optimizer.options_with(settle)?;
+        options.cost = self.cost.clone().or(options.cost);
+        Ok(options)
+    }
 }
 
 impl Request<'_> {
@@ -69,7 +84,9 @@ impl Request<'_> {
         let parser = clap::Command::new("eggja").no_binary_name(true).disable_help_flag(true);
         let matches = OptimizerArgs::augment_args(parser).try_get_matches_from(&self.flags).map_err(refusal)?;
         let optimizer = OptimizerArgs::from_arg_matches(&matches).map_err(refusal)?;
-        Ok(Flags { optimizer, for_futhark: args::futhark_flag(&matches).as_deref().map(keyword) })
+        let model = self.cost.as_ref().map(|cost| cost.extract::<PythonModel>()).transpose()?;
+        let cost = model.map(|model| Arc::new(model) as _);
+        Ok(Flags { optimizer, cost, for_futhark: args::futhark_flag(&matches).as_deref().map(keyword) })
     }
 }
 

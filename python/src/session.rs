@@ -66,7 +66,7 @@ impl Session {
     #[new]
     fn new(py: Python<'_>, request: Request<'_>, cc: Option<String>) -> PyResult<Self> {
         let (flags, mut options) = (request.flags()?, SessionOptions::default());
-        if let Some(keyword) = flags.for_futhark {
+        if let Some(keyword) = &flags.for_futhark {
             return Err(PyTypeError::new_err(format!(
                 "`{keyword}` is for Futhark, and a session does not use Futhark"
             )));
@@ -74,7 +74,7 @@ impl Session {
         (options.load, options.c_compiler) = (request.load_options()?, cc);
         let (cancel, model) = (Arc::new(AtomicBool::new(false)), &request.model);
         let session = interruptibly(py, &cancel, || {
-            options.optimizer = flags.optimizer.options_with(|optimizer| {
+            options.optimizer = flags.options_with(|optimizer| {
                 let mut planned = SessionOptions::default();
                 planned.optimizer = optimizer;
                 planned.optimizer.cancel = cancel.clone();

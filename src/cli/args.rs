@@ -10,8 +10,8 @@ use eggja::import::{self, LoadOptions};
 use eggja::rules::{FloatTier, RuleSet};
 use eggja::saturate::{Realize, SaturationBudget};
 use eggja::{
-    Backend, Error, ErrorKind, FutharkExtConfig, FutharkVersion, Observer, Options, Program, Result, Strategy,
-    WeightType, extract,
+    Backend, Emitter, Error, ErrorKind, FutharkExtConfig, FutharkVersion, Machine, Observer, Options, Program, Result,
+    Strategy, WeightType, extract,
 };
 
 use super::{console, units};
@@ -159,6 +159,9 @@ pub struct OptimizerArgs {
     // Only `cost compare` lets it be repeated.
     #[arg(long, value_name = "NAME|FILE", action = clap::ArgAction::Set)]
     pub cost: Vec<String>,
+    /// A JSON file that says how the machine differs from this one, and bounds its locals and its arena
+    #[arg(long, value_name = "FILE")]
+    pub target: Option<PathBuf>,
     /// The threads to run on [default: all], and to plan for [default: 2; for native code on this machine, all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
@@ -185,6 +188,13 @@ impl OptimizerArgs {
         self.options_with(Ok)
     }
 
+    pub fn options_for(&self, emitter: Emitter) -> Result<Options> {
+        self.options_with(|mut options| {
+            options.emitter = emitter;
+            Ok(options)
+        })
+    }
+
     /// The options once `settle` has chosen their emitter and machine, which the cost model is then made for.
     pub fn options_with(&self, settle: impl FnOnce(Options) -> Result<Options>) -> Result<Options> {
         let mut options = Options::default();
@@ -197,6 +207,7 @@ impl OptimizerArgs {
         options.fold_limit = self.fold_limit;
         options.report_at = self.at.iter().cloned().collect();
         options.futhark = self.futhark.config();
+        options.machine = self.target.as_ref().map(Machine::read).transpose()?.unwrap_or_default();
         options.threads = self.threads.map(usize::from);
         options.vector_bytes = self.vector_bytes;
         options.saturation.nodes = self.node_limit;
@@ -259,6 +270,12 @@ pub fn futhark_flag(matches: &clap::ArgMatches) -> Option<String> {
     let flags = <FutharkArgs as clap::Args>::augment_args(clap::Command::new("eggja"));
     let is_given = |flag: &&clap::Arg| matches.value_source(flag.get_id().as_str()) == Some(ValueSource::CommandLine);
     Some(format!("--{}", flags.get_arguments().find(is_given)?.get_long()?))
+}
+
+/// Refuses what [`futhark_flag`] found, for a subcommand that does something else `instead`.
+pub fn refuse_futhark_flag(flag: Option<&str>, instead: &str) -> Result<()> {
+    let Some(flag) = flag else { return Ok(()) };
+    Err(Error::new(ErrorKind::Invalid, format!("`{flag}` is for Futhark, which `eggja optimize` writes; {instead}")))
 }
 
 impl FutharkArgs {

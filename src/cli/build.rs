@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use eggja::session::{LibraryOptions, write_c_library};
-use eggja::{Emitter, Error, ErrorKind, Result};
+use eggja::{Emitter, Result};
 
 use super::args::{self, OptimizerArgs, ProgramArgs};
 use super::{console, rounding, units};
@@ -31,27 +31,22 @@ pub struct Args {
 
 /// `futhark_flag` is a flag that only Futhark has, if one was given.
 pub fn run(args: &Args, futhark_flag: Option<&str>) -> Result<()> {
-    if let Some(flag) = futhark_flag {
-        let message = format!("`{flag}` is for Futhark, which `eggja optimize` writes; `eggja build` writes C");
-        return Err(Error::new(ErrorKind::Invalid, message));
-    }
+    args::refuse_futhark_flag(futhark_flag, "`eggja build` writes C")?;
     let mut library = LibraryOptions::default();
     library.name.clone_from(&args.name);
     library.processor.clone_from(&args.cpu);
     library.c_compiler.clone_from(&args.cc);
-    let options = args.optimizer.options_with(|mut options| {
-        options.emitter = Emitter::Native;
-        Ok(options)
-    })?;
+    let options = args.optimizer.options_for(Emitter::Native)?;
     let program = args.program.load()?;
     let report = args::watched(&options, |options| write_c_library(&program, options, &library, &args.output));
-    let figures = report.map_err(|error| args.program.blame(error))?.after;
+    let report = report.map_err(|error| args.program.blame(error))?;
     rounding::note(&args.program, &program, &options)?;
     console::say(format_args!(
-        "Wrote {0}.h, {0}.c, {0}.weights and lib{0}.so in {1}. Kernels: {2}. Peak memory: {3}.",
+        "Wrote {0}.h, {0}.c, {0}.weights and lib{0}.so in {1}. Kernels: {2}. Peak memory: {3}.{4}",
         args.name,
         args.output.display(),
-        figures.kernels,
-        units::bytes(figures.peak_bytes as u64)
+        report.after.kernels,
+        units::bytes(report.after.peak_bytes as u64),
+        if report.tuned { " The plan is the one that `eggja tune` kept." } else { "" }
     ))
 }

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 use eggja::run::write_file;
 use eggja::{Emitter, Result};
 
-use super::args::{self, OptimizerArgs, ProgramArgs};
+use super::args::{self, OptimizerArgs, ProgramArgs, one_of};
 use super::console;
-use super::optimize::named;
 
 /// Say what each buffer holds, why it is stored, and whose memory it shares
 #[derive(clap::Args)]
@@ -19,7 +18,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
     /// The engine that the plan is tuned for
-    #[arg(long, default_value = "futhark", value_parser = named(Emitter::ALL, Emitter::name))]
+    #[arg(long, default_value = "futhark", value_parser = one_of(Emitter::ALL, Emitter::name))]
     engine: Emitter,
     #[command(flatten)]
     program: ProgramArgs,
@@ -28,10 +27,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let options = args.optimizer.options_with(|mut options| {
-        options.emitter = args.engine;
-        Ok(options)
-    })?;
+    let options = args.optimizer.options_for(args.engine)?;
     let program = args.program.load()?;
     let explanation = args::watched(&options, |options| eggja::explain(&program, options));
     let explanation = explanation.map_err(|error| args.program.blame(error))?;

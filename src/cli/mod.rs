@@ -16,6 +16,7 @@ mod print;
 mod rounding;
 mod rules;
 mod run;
+mod tune;
 mod units;
 
 use std::ffi::OsString;
@@ -36,6 +37,7 @@ enum Command {
     Optimize(optimize::Args),
     Run(run::Args),
     Build(build::Args),
+    Tune(tune::Args),
     Explain(explain::Args),
     Print(print::Args),
     Rules(rules::Args),
@@ -53,6 +55,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> ExitCode {
         Command::Optimize(args) => optimize::run(&args),
         Command::Run(args) => run::run(&args, futhark_flag().is_some()),
         Command::Build(args) => build::run(&args, futhark_flag().as_deref()),
+        Command::Tune(args) => tune::run(&args, futhark_flag().as_deref()),
         Command::Explain(args) => explain::run(&args),
         Command::Print(args) => print::run(&args),
         Command::Rules(args) => rules::run(&args),

@@ -3,12 +3,11 @@
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use eggja::report::{Figures, Report};
 use eggja::run::{OutputFolder, Toolchain, write_file};
 use eggja::{Backend, Dump, Emitter, Result, Saturated};
 
-use super::args::{self, OptimizerArgs, ProgramArgs};
+use super::args::{self, OptimizerArgs, ProgramArgs, one_of};
 use super::{console, rounding, units};
 
 /// Optimize a program, and write program.fut, weights.data, plan.json and report.json
@@ -18,10 +17,10 @@ pub struct Args {
     #[arg(short, long, value_name = "DIR", required_unless_present = "dump")]
     output: Option<PathBuf>,
     /// Print this stage of the optimizer instead of the table
-    #[arg(long, value_name = "STAGE", conflicts_with = "json", value_parser = named(Dump::ALL, Dump::name))]
+    #[arg(long, value_name = "STAGE", conflicts_with = "json", value_parser = one_of(Dump::ALL, Dump::name))]
     dump: Option<Dump>,
     /// The engine that the plan is tuned for
-    #[arg(long, default_value = "futhark", value_parser = named(Emitter::ALL, Emitter::name))]
+    #[arg(long, default_value = "futhark", value_parser = one_of(Emitter::ALL, Emitter::name))]
     engine: Emitter,
     /// Print report.json instead of the table
     #[arg(long)]
@@ -38,20 +37,8 @@ pub struct Args {
     optimizer: OptimizerArgs,
 }
 
-/// Reads one of `all` by its `name`.
-pub fn named<T: Copy + Send + Sync>(
-    all: &'static [T],
-    name: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(all.iter().map(|&each| name(each)))
-        .try_map(move |text| all.iter().copied().find(|&each| name(each) == text).ok_or("no such name"))
-}
-
 pub fn run(args: &Args) -> Result<()> {
-    let options = args.optimizer.options_with(|mut options| {
-        options.emitter = args.engine;
-        Ok(options)
-    })?;
+    let options = args.optimizer.options_for(args.engine)?;
     let program = args.program.load()?;
     // A folder that cannot be written is better found before the work than after it.
     args.output.iter().try_for_each(|folder| OutputFolder::new(folder).map(drop))?;

@@ -2,9 +2,8 @@
 
 use eggja::{Emitter, Result, Saturated};
 
-use super::args::{self, OptimizerArgs, ProgramArgs};
+use super::args::{self, OptimizerArgs, ProgramArgs, one_of};
 use super::console;
-use super::optimize::named;
 
 /// Print a program, such as an ONNX model, as .eggja text
 #[derive(clap::Args)]
@@ -13,7 +12,7 @@ pub struct Args {
     #[arg(long)]
     optimized: bool,
     /// The engine that the plan is tuned for
-    #[arg(long, default_value = "futhark", value_parser = named(Emitter::ALL, Emitter::name))]
+    #[arg(long, default_value = "futhark", value_parser = one_of(Emitter::ALL, Emitter::name))]
     engine: Emitter,
     #[command(flatten)]
     program: ProgramArgs,
@@ -22,10 +21,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let options = args.optimizer.options_with(|mut options| {
-        options.emitter = args.engine;
-        Ok(options)
-    })?;
+    let options = args.optimizer.options_for(args.engine)?;
     let mut program = args.program.load()?;
     if args.optimized {
         let chosen = args::watched(&options, |options| Saturated::new(&program, options)?.chosen_program(options));

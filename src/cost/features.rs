@@ -37,9 +37,63 @@ pub struct KernelFeatures {
     /// Bytes expected to move from the second-level cache, the last-level cache, and main memory. On a GPU, from
     /// the multiprocessors' own caches and shared memory, the second-level cache, and device memory.
     pub traffic: [f64; 3],
+    /// The rows and the columns of a register tile in the stage with the most `flops`; 0 if it has none.
+    pub tile_rows: f64,
+    /// See `tile_rows`.
+    pub tile_columns: f64,
+    /// The terms that this stage folds into each element.
+    pub depth: f64,
+    /// The steps of its lane loop; 0 if it has none.
+    pub lane_steps: f64,
 }
 
 impl KernelFeatures {
+    /// The name of each of [`values`](Self::values), as CSV files, trees and Python have them.
+    pub const NAMES: &'static [&'static str] = &[
+        "bytes_read",
+        "bytes_written",
+        "flops",
+        "forks",
+        "items",
+        "local_bytes",
+        "parallelism",
+        "scalar_ops",
+        "stages",
+        "tile_ops",
+        "traffic.0",
+        "traffic.1",
+        "traffic.2",
+        "vector_ops",
+        "tile_rows",
+        "tile_columns",
+        "depth",
+        "lane_steps",
+    ];
+
+    /// Every feature, in the order of [`NAMES`](Self::NAMES).
+    pub fn values(&self) -> Vec<f64> {
+        vec![
+            self.bytes_read,
+            self.bytes_written,
+            self.flops,
+            self.forks,
+            self.items,
+            self.local_bytes,
+            self.parallelism,
+            self.scalar_ops,
+            self.stages,
+            self.tile_ops,
+            self.traffic[0],
+            self.traffic[1],
+            self.traffic[2],
+            self.vector_ops,
+            self.tile_rows,
+            self.tile_columns,
+            self.depth,
+            self.lane_steps,
+        ]
+    }
+
     /// The features of `kernel` when its results have memory of their own.
     pub(crate) fn of(kernel: &Kernel, profile: &Profile) -> Self {
         Self::written_to(kernel, &vec![Destination::Fresh; kernel.results().count()], profile)
@@ -72,15 +126,23 @@ impl KernelFeatures {
     pub(super) fn count(kernel: &Kernel, stages: &[&Stage], loops: &Loops, profile: &Profile) -> Self {
         let locals = kernel.arrays.iter().filter(|array| array.role == Role::Local && array.reuses.is_none());
         let items = kernel.item_count() as f64;
+        let work = Vec::from_iter(stages.iter().map(|&stage| (flops(kernel, stage), stage)));
         let mut features = Self {
             items,
             parallelism: loops.passes.iter().map(|pass| parallelism(pass, profile)).fold(1.0, f64::max),
             forks: if profile.workers > 1 { loops.passes.iter().map(forks).sum() } else { 0.0 },
             stages: stages.len() as f64,
-            flops: items * stages.iter().map(|stage| flops(kernel, stage)).sum::<f64>(),
+            flops: items * work.iter().map(|(flops, _)| flops).sum::<f64>(),
             local_bytes: locals.map(|array| (array.capacity * array.ty.dtype.size()) as f64).sum(),
             ..Self::default()
         };
+        if let Some((_, stage)) = work.iter().max_by(|a, b| a.0.total_cmp(&b.0)) {
+            features.depth = stage.folded.iter().map(|&extent| extent as f64).product();
+            features.lane_steps = stage.lane.map_or(0.0, |lane| kernel.loop_extents(stage)[lane] as f64);
+            if let Work::Contract { rows, columns, .. } = stage.work {
+                (features.tile_rows, features.tile_columns) = (rows as f64, columns as f64);
+            }
+        }
         if loops.is_on_gpu() {
             gpu::count(&mut features, loops, &profile.gpu);
             return features;

@@ -8,9 +8,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::trees::Trees;
 use super::{CostModel, KernelInfo, Roofline};
 use crate::error::{bail, ensure};
-use crate::import::sexp::decode;
+use crate::import::json;
 use crate::{Error, Result};
 
 /// The parameters that lie between 0 and 1.
@@ -36,9 +37,10 @@ pub struct Fit {
 #[serde(rename_all = "snake_case")]
 enum Kind {
     Roofline,
+    Trees,
 }
 
-/// A roofline model as a JSON file holds it. It goes by the file's name.
+/// A roofline model as a JSON file holds it, alone or corrected by fitted trees. It goes by the file's name.
 ///
 /// ```
 /// let text = r#"{"version": 1, "model": "roofline", "parameters": {"launch": 5000}}"#;
@@ -58,6 +60,8 @@ pub struct ModelFile {
     /// How well it fits, if it was calibrated.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fit: Option<Fit>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    trees: Option<Trees>,
 }
 
 impl ModelFile {
@@ -66,33 +70,38 @@ impl ModelFile {
 
     /// These parameters under this name.
     pub fn new(name: impl Into<String>, parameters: Roofline) -> Self {
-        Self { name: name.into(), version: Self::FORMAT_VERSION, model: Kind::Roofline, parameters, fit: None }
+        Self {
+            name: name.into(),
+            version: Self::FORMAT_VERSION,
+            model: Kind::Roofline,
+            parameters,
+            fit: None,
+            trees: None,
+        }
     }
 
     /// Reads a file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, name) = (path.as_ref(), path.as_ref().display().to_string());
-        let text = std::fs::read(path).map_err(|cause| Error::io(path, &cause).at("cost model"))?;
-        Self::from_json(&decode(&text).map_err(|error| error.at(format_args!("cost model `{name}`")))?, &name)
+        Self::from_json(&json::read(path.as_ref(), "cost model")?, &path.as_ref().display().to_string())
     }
 
     /// Reads JSON, which may have a byte-order mark, and `//`, `#` and `/* */` comments.
     pub fn from_json(text: &str, name: &str) -> Result<Self> {
-        let file = Self::parse(&without_comments(text.trim_start_matches('\u{feff}')));
-        Ok(Self { name: name.into(), ..file.map_err(|error| error.at(format_args!("cost model `{name}`")))? })
+        let file = Self::parse(text).map_err(|error| error.at(format_args!("cost model `{name}`")))?;
+        Ok(Self { name: name.into(), ..file })
     }
 
-    fn parse(json: &[u8]) -> Result<Self> {
-        ensure!(!json.trim_ascii().is_empty(), "the file is empty");
-        let refuse = |cause: serde_json::Error| Error::invalid(cause.to_string());
-        // A later version may differ in anything, so it is looked at first.
-        if let Some(version) = serde_json::from_slice::<Value>(json).map_err(refuse)?["version"].as_u64() {
-            let latest = Self::FORMAT_VERSION.into();
-            ensure!((1..=latest).contains(&version), "it has format version {version}; this Eggja reads 1 to {latest}");
-        }
-        let file: Self = serde_json::from_slice(json).map_err(refuse)?;
+    fn parse(text: &str) -> Result<Self> {
+        let file: Self = json::parse(text, Self::FORMAT_VERSION)?;
         file.parameters.parameters().iter().try_for_each(|(name, value)| check(name, *value))?;
+        ensure!((file.model == Kind::Trees) == file.trees.is_some(), "the model `trees`, and no other, has `trees`");
         Ok(file)
+    }
+
+    /// The model with one parameter changed, under a name that says so.
+    pub fn with(&self, parameter: &str, value: f64) -> Result<Self> {
+        let name = format!("{} with {parameter} = {value}", self.name);
+        Ok(Self { name, parameters: self.parameters.with(parameter, value)?, ..self.clone() })
     }
 
     /// The text of the file.
@@ -107,38 +116,8 @@ impl CostModel for ModelFile {
     }
 
     fn cost(&self, kernel: &KernelInfo<'_>) -> f64 {
-        self.parameters.cost(kernel)
+        self.parameters.cost(kernel) * self.trees.as_ref().map_or(1.0, |trees| trees.factor(kernel.features()))
     }
-}
-
-/// `text` with its comments blanked, so that lines and columns stay where they were.
-fn without_comments(text: &str) -> Vec<u8> {
-    let mut bytes = text.as_bytes().to_vec();
-    let (mut at, mut quoted) = (0, false);
-    while at < bytes.len() {
-        let comment = match bytes[at..] {
-            [b'\\', ..] if quoted => {
-                at += 1;
-                None
-            }
-            [b'"', ..] => {
-                quoted = !quoted;
-                None
-            }
-            _ if quoted => None,
-            [b'#', ..] | [b'/', b'/', ..] => Some(text[at..].find(['\n', '\r']).unwrap_or(text.len() - at)),
-            [b'/', b'*', ..] => text[at + 2..].find("*/").map(|inside| inside + 4),
-            _ => None,
-        };
-        bytes
-            .iter_mut()
-            .skip(at)
-            .take(comment.unwrap_or(0))
-            .filter(|byte| **byte != b'\n')
-            .for_each(|byte| *byte = b' ');
-        at += comment.unwrap_or(1);
-    }
-    bytes
 }
 
 fn check(name: &str, value: f64) -> Result<()> {
@@ -148,7 +127,7 @@ fn check(name: &str, value: f64) -> Result<()> {
 }
 
 /// Each number in `fields`, called `name` or `name.position`.
-pub(crate) fn numbers(fields: &mut Value) -> Vec<(String, &mut Value)> {
+fn numbers(fields: &mut Value) -> Vec<(String, &mut Value)> {
     let mut numbers = Vec::new();
     for (name, value) in fields.as_object_mut().into_iter().flatten() {
         match value {

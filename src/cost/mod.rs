@@ -30,16 +30,16 @@ mod roofline;
 #[cfg(test)]
 mod tests;
 mod traffic;
+mod trees;
 
 pub use counting::{Kernels, Traffic};
 pub use features::KernelFeatures;
-pub(crate) use file::numbers;
 pub use file::{Fit, ModelFile};
 pub(crate) use partial::Partial;
 pub use roofline::Roofline;
 
 use crate::Result;
-use crate::error::bail;
+use crate::error::ensure;
 use crate::kernel::{Kernel, Profile, Target};
 
 /// A candidate kernel, as a cost model sees it.
@@ -70,6 +70,18 @@ pub trait CostModel: Send + Sync {
     /// The cost of one launch: finite, not negative, and the same for the same kernel.
     fn cost(&self, kernel: &KernelInfo<'_>) -> f64;
 
+    /// The cost of each of `kernels`. The optimizer asks through this, so a model that can fail, or that is quicker
+    /// on many kernels at once, implements it.
+    fn costs(&self, kernels: &[KernelInfo<'_>]) -> Result<Vec<f64>> {
+        Ok(kernels.iter().map(|kernel| self.cost(kernel)).collect())
+    }
+
+    /// Whether search asks for all the schedules of a kernel at once. Otherwise it asks for one after another, and
+    /// stops where they get dearer.
+    fn takes_batches(&self) -> bool {
+        false
+    }
+
     /// For a model too slow to ask about every candidate: a quick one, in the same unit, to search
     /// under. This model then chooses among the kernels of the screen's best few plans.
     fn screen(&self) -> Option<&dyn CostModel> {
@@ -95,15 +107,24 @@ pub(crate) fn checked_cost(
     features: &KernelFeatures,
     target: &Target,
 ) -> Result<f64> {
-    let cost = model.cost(&KernelInfo { kernel, features, target });
-    if !(cost.is_finite() && cost >= 0.0) {
-        bail!(
-            Invalid,
-            "cost model `{}` gave a kernel the cost {cost}; costs must be finite and not negative",
-            model.name()
-        );
+    Ok(checked_costs(model, &[KernelInfo { kernel, features, target }])?[0])
+}
+
+/// The same for several.
+pub(crate) fn checked_costs(model: &dyn CostModel, kernels: &[KernelInfo<'_>]) -> Result<Vec<f64>> {
+    let name = model.name();
+    let costs = model.costs(kernels).map_err(|error| error.at(format_args!("cost model `{name}`")))?;
+    ensure!(
+        costs.len() == kernels.len(),
+        "cost model `{name}` gave {} costs for {} kernels",
+        costs.len(),
+        kernels.len()
+    );
+    for cost in &costs {
+        let is_usable = cost.is_finite() && *cost >= 0.0;
+        ensure!(is_usable, "cost model `{name}` gave a kernel the cost {cost}; costs must be finite and not negative");
     }
-    Ok(cost)
+    Ok(costs)
 }
 
 /// The model's cost for `kernel`, and its cost with a result in an operand's memory.

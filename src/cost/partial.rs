@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use super::{CostModel, KernelFeatures, KernelInfo};
+use crate::Result;
 use crate::ir::sizes::Boundary;
 
 /// The shares of a ranged axis that a kernel is priced at.
@@ -38,6 +39,14 @@ impl<'a> Partial<'a> {
         let time = items / info.target.threads as f64 + STRAGGLING * largest;
         (items / time.max(largest)).max(1.0)
     }
+
+    /// The kernel's features, with its mean parallelism over the sizes.
+    fn features(&self, info: &KernelInfo<'_>) -> KernelFeatures {
+        let full = self.parallelism(info, 1.0);
+        let idle = SHARES.iter().map(|&share| (full / self.parallelism(info, share)).max(1.0)).sum::<f64>();
+        let parallelism = (info.features.parallelism * SHARES.len() as f64 / idle).max(1.0);
+        KernelFeatures { parallelism, ..info.features.clone() }
+    }
 }
 
 impl CostModel for Partial<'_> {
@@ -46,9 +55,16 @@ impl CostModel for Partial<'_> {
     }
 
     fn cost(&self, info: &KernelInfo<'_>) -> f64 {
-        let full = self.parallelism(info, 1.0);
-        let idle = SHARES.iter().map(|&share| (full / self.parallelism(info, share)).max(1.0)).sum::<f64>();
-        let parallelism = (info.features.parallelism * SHARES.len() as f64 / idle).max(1.0);
-        self.whole.cost(&KernelInfo { features: &KernelFeatures { parallelism, ..info.features.clone() }, ..*info })
+        self.whole.cost(&KernelInfo { features: &self.features(info), ..*info })
+    }
+
+    fn costs(&self, kernels: &[KernelInfo<'_>]) -> Result<Vec<f64>> {
+        let features = Vec::from_iter(kernels.iter().map(|info| self.features(info)));
+        let partial = kernels.iter().zip(&features).map(|(info, features)| KernelInfo { features, ..*info });
+        self.whole.costs(&Vec::from_iter(partial))
+    }
+
+    fn takes_batches(&self) -> bool {
+        self.whole.takes_batches()
     }
 }

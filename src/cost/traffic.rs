@@ -193,8 +193,12 @@ impl Movement<'_> {
                 cold += items * (read - each).max(0.0) * beyond * costs.restreamed;
             }
             // What consecutive items do not share has left the cache by the time it is read again.
-            let gone = shared && moves_with(Var::Item(kernel.grid.len().saturating_sub(1) as u32));
-            let again = (each * items - first) * if is_tiled { costs.not_prefetched } else { 1.0 };
+            let moves = |axis: usize| moves_with(Var::Item(axis as u32));
+            let gone = kernel.grid.len().checked_sub(1).is_some_and(|last| moves(last) && !(0..last).all(moves));
+            // Only arithmetic hides a tile's wait, so one that uses each element once waits for all of it.
+            let uses = points[number] * array.ty.dtype.size() as f64 / each.max(1.0);
+            let waited = if is_tiled { uses.max(1.0).recip().max(costs.not_prefetched) } else { 1.0 };
+            let again = (each * items - first) * waited;
             if gone || overflows {
                 cold += again;
                 self.features.tile_ops += if is_tiled { again * costs.tile_stall } else { 0.0 };

@@ -6,6 +6,20 @@ use crate::Result;
 use crate::error::bail;
 use crate::ir::{BinaryOp, DType, Scalar, UnaryOp};
 
+impl UnaryOp {
+    /// Its value on one element, as the reference engine computes it; none for a type that it does not take.
+    pub fn apply(self, operand: Scalar) -> Option<Scalar> {
+        self.result(operand.dtype()).map(|_| unary(self, operand))
+    }
+}
+
+impl BinaryOp {
+    /// Its value on two elements, as the reference engine computes it; none unless they have one type, which it takes.
+    pub fn apply(self, left: Scalar, right: Scalar) -> Option<Scalar> {
+        self.result(left.dtype()).filter(|_| left.dtype() == right.dtype()).map(|_| binary(self, left, right))
+    }
+}
+
 fn truth(holds: bool) -> Scalar {
     Scalar::from_bits(DType::Bool, holds.into())
 }

@@ -18,7 +18,7 @@ use crate::run::{Executable, Timed, Toolchain, cache};
 use crate::select::Watch;
 use crate::{Emitter, Optimized, Options, Result, Session, SessionOptions, Tensor};
 
-const ROUNDS: usize = 9;
+const ROUNDS: usize = 10;
 /// About how long each program runs in a round, in nanoseconds, and the fewest and most runs in it.
 const ROUND_TIME: f64 = 2.5e7;
 const RUNS: (usize, usize) = (3, 2000);
@@ -49,7 +49,10 @@ impl Built {
     pub fn time(&self, optimized: &Optimized, inputs: &[Tensor], runs: usize) -> Result<Timed> {
         match self {
             Self::Futhark(executable) => executable.time(optimized.weights(), inputs, runs),
-            Self::Native(session) => native::time_calls(session, inputs, runs),
+            Self::Native(session) => Ok(Timed {
+                outputs: native::outputs(session, inputs)?,
+                times: native::time_runs(session, inputs, runs)?,
+            }),
         }
     }
 }
@@ -61,12 +64,16 @@ pub struct Bench {
     pub(super) plans: usize,
     pub(super) seed: u64,
     pub(super) verify: bool,
+    pub(super) within: f64,
     progress: Option<Teller>,
 }
 
 impl Bench {
     /// How many plans of a program are timed unless told otherwise.
     pub const DEFAULT_PLANS: usize = 10;
+
+    /// How many times dearer than the pick a drawn plan may be predicted, unless told otherwise.
+    pub const DEFAULT_WITHIN: f64 = 16.0;
 
     /// A bench that builds Futhark with `toolchain`, and caches where it does.
     pub fn new(toolchain: Toolchain) -> Self {
@@ -81,13 +88,26 @@ impl Bench {
     }
 
     fn of(engine: Engine) -> Self {
-        Self { engine, plans: Self::DEFAULT_PLANS, seed: 0, verify: false, progress: None }
+        Self {
+            engine,
+            plans: Self::DEFAULT_PLANS,
+            seed: 0,
+            verify: false,
+            within: Self::DEFAULT_WITHIN,
+            progress: None,
+        }
     }
 
     /// Times this many plans of each program, where it has as many. Each model's pick is always timed.
     #[must_use]
     pub fn plans(self, plans: usize) -> Self {
         Self { plans, ..self }
+    }
+
+    /// Draws plans that are predicted within this factor of the pick, where there are enough.
+    #[must_use]
+    pub fn within(self, within: f64) -> Self {
+        Self { within, ..self }
     }
 
     /// Draws plans from this seed.
@@ -134,9 +154,10 @@ impl Bench {
     pub(super) fn build(&self, optimized: &Optimized, options: &Options) -> Result<Built> {
         Ok(match &self.engine {
             Engine::Futhark(toolchain) => Built::Futhark(executable(toolchain, optimized.futhark(), options)?),
-            Engine::Native { options: native, .. } => {
-                Built::Native(Box::new(session(native, optimized.plan(), optimized.weights(), options)?))
-            }
+            Engine::Native { options: native, .. } => Built::Native(Box::new(Session::from_optimized(
+                optimized,
+                &running(native, optimized.plan(), options),
+            )?)),
         })
     }
 
@@ -163,28 +184,28 @@ impl Bench {
         built.into_iter().filter_map(OnceLock::into_inner).collect()
     }
 
-    /// The time of each of `count` programs. `run` gives the times of so many runs of one of them,
+    /// The time of each of `count` programs in each round. `run` gives the times of so many runs of one of them,
     /// or none if it cannot be timed.
     pub(super) fn race(
         &self,
         count: usize,
         options: &Options,
         mut run: impl FnMut(usize, usize) -> Result<Vec<Duration>>,
-    ) -> Result<Vec<Option<f64>>> {
-        let mut best: Vec<Option<f64>> = vec![None; count];
+    ) -> Result<Vec<Vec<f64>>> {
+        let mut rounds = vec![Vec::new(); count];
         let mut runs = vec![RUNS.0; count];
         for round in 0..=ROUNDS {
             for number in 0..count {
                 self.step(options, format_args!("timing {} of {count}, round {}", number + 1, round + 1))?;
                 let Some(time) = typical(&run(number, runs[number])?) else { continue };
-                runs[number] = ((ROUND_TIME / time) as usize).clamp(RUNS.0, RUNS.1);
+                runs[number] = runs_for(time);
                 // The first round only sizes the others.
                 if round > 0 {
-                    best[number] = Some(best[number].map_or(time, |best| best.min(time)));
+                    rounds[number].push(time);
                 }
             }
         }
-        Ok(best)
+        Ok(rounds)
     }
 }
 
@@ -200,10 +221,19 @@ pub(super) fn executable(toolchain: &Toolchain, source: &str, options: &Options)
     Ok(toolchain.build(source, target.backend)?.threads(target.threads))
 }
 
-/// The same for a plan on the native engine.
-pub(super) fn session(native: &SessionOptions, plan: &Plan, weights: &[Tensor], options: &Options) -> Result<Session> {
-    let optimizer = Options { threads: Some(plan.target().threads), ..options.clone() };
-    Session::from_plan(plan, weights, &SessionOptions { optimizer, ..native.clone() })
+/// The options of a session that runs `plan` on the threads that it was made for.
+pub(super) fn running(native: &SessionOptions, plan: &Plan, options: &Options) -> SessionOptions {
+    SessionOptions { optimizer: Options { threads: Some(plan.target().threads), ..options.clone() }, ..native.clone() }
+}
+
+/// How many runs of `time` nanoseconds make a round.
+pub(super) fn runs_for(time: f64) -> usize {
+    ((ROUND_TIME / time) as usize).clamp(RUNS.0, RUNS.1)
+}
+
+/// The least of `times`.
+pub(super) fn best(times: impl IntoIterator<Item = f64>) -> Option<f64> {
+    times.into_iter().reduce(f64::min)
 }
 
 pub(super) fn cores() -> usize {

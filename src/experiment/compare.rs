@@ -5,12 +5,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Bench;
-use super::statistics::{mean, spearman};
+use super::bench::best;
+use super::statistics::{mean, median, spearman};
 use crate::cost::{self, CostModel};
 use crate::error::{bail, ensure};
 use crate::kernel::Profile;
 use crate::plan::{Launch, Plan};
 use crate::{AliasForm, Options, Program, Result, Tensor, mismatch};
+
+/// A plan is near if it takes at most this many times as long as the fastest.
+pub(super) const NEAR: f64 = 2.0;
 
 /// One plan that was built and timed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +42,25 @@ pub struct Score {
     pub spearman: Option<f64>,
     /// How much slower the pick is than the fastest plan; 0.1 is 10%.
     pub regret: f64,
+    /// The rank correlation over the plans within twice the best time alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub near_spearman: Option<f64>,
+    /// How much slower than the fastest the one of those is that the model puts cheapest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub near_regret: Option<f64>,
+}
+
+/// How well the timings of the plans within twice the best time agree with themselves. Each plan's rounds are dealt
+/// into two halves, and each half gives it a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Noise {
+    /// How many such plans there are.
+    pub plans: usize,
+    /// The median difference of a plan's two times; 0.1 is 10%.
+    pub difference: f64,
+    /// The rank correlation of the two halves. No model can be expected to do much better.
+    pub spearman: Option<f64>,
 }
 
 /// The timed plans of one program.
@@ -50,6 +73,9 @@ pub struct ProgramTimes {
     pub scores: Vec<Score>,
     /// The plans.
     pub plans: Vec<PlanTime>,
+    /// The noise of their times.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noise: Option<Noise>,
 }
 
 /// How one model did on all programs.
@@ -62,6 +88,12 @@ pub struct Verdict {
     pub spearman: Option<f64>,
     /// The mean of their regrets.
     pub regret: Option<f64>,
+    /// The mean of their [`Score::near_spearman`]s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub near_spearman: Option<f64>,
+    /// The mean of their [`Score::near_regret`]s.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub near_regret: Option<f64>,
 }
 
 /// What `eggja cost compare` found.
@@ -89,8 +121,13 @@ impl Comparison {
     pub fn new(models: &[Arc<dyn CostModel>], programs: Vec<ProgramTimes>) -> Self {
         let verdict = |(number, model): (usize, &Arc<dyn CostModel>)| {
             let scores = || programs.iter().filter_map(|program| program.scores.get(number));
-            let spearman = mean(scores().filter_map(|score| score.spearman));
-            Verdict { name: model.name().into(), spearman, regret: mean(scores().map(|score| score.regret)) }
+            Verdict {
+                name: model.name().into(),
+                spearman: mean(scores().filter_map(|score| score.spearman)),
+                regret: mean(scores().map(|score| score.regret)),
+                near_spearman: mean(scores().filter_map(|score| score.near_spearman)),
+                near_regret: mean(scores().filter_map(|score| score.near_regret)),
+            }
         };
         let models: Vec<Verdict> = models.iter().enumerate().map(verdict).collect();
         let (spearman, regret) = if let [only] = &models[..] { (only.spearman, only.regret) } else { (None, None) };
@@ -125,7 +162,7 @@ impl Bench {
         let mut wanted =
             self.verify.then(|| self.step(options, "verifying").and_then(|()| program.run(inputs))).transpose()?;
         let mut checked = vec![false; plans.len()];
-        let times = self.race(plans.len(), options, |number, runs| {
+        let rounds = self.race(plans.len(), options, |number, runs| {
             let place = format!("plan {number} ({})", sampled[number].origin);
             let timed =
                 built[number].time(&sampled[number].optimized, inputs, runs).map_err(|error| error.at(&place))?;
@@ -142,12 +179,21 @@ impl Bench {
             }
             Ok(timed.times)
         })?;
-        let times: Vec<f64> = times.into_iter().flatten().collect();
+        let times: Vec<f64> = rounds.iter().filter_map(|rounds| best(rounds.iter().copied())).collect();
 
         let fastest = times.iter().copied().fold(f64::INFINITY, f64::min);
+        let near = Vec::from_iter((0..times.len()).filter(|&plan| times[plan] <= NEAR * fastest));
+        let of_near = |values: &[f64]| Vec::from_iter(near.iter().map(|&plan| values[plan]));
         let score = |(model, predicted): (usize, &Vec<f64>)| {
             let pick = sampled.iter().position(|each| each.picked_by.contains(&model)).unwrap_or_default();
-            Score { pick, spearman: spearman(predicted, &times), regret: times[pick] / fastest - 1.0 }
+            let cheapest = near.iter().min_by(|&&a, &&b| predicted[a].total_cmp(&predicted[b]));
+            Score {
+                pick,
+                spearman: spearman(predicted, &times),
+                regret: times[pick] / fastest - 1.0,
+                near_spearman: spearman(&of_near(predicted), &of_near(&times)),
+                near_regret: cheapest.map(|&plan| times[plan] / fastest - 1.0),
+            }
         };
         let row = |number: usize| PlanTime {
             origin: sampled[number].origin.clone(),
@@ -157,7 +203,20 @@ impl Bench {
             measured_ns: times[number],
         };
         let scores = predicted.iter().enumerate().map(score).collect();
-        Ok(ProgramTimes { name: name.into(), scores, plans: (0..plans.len()).map(row).collect() })
+        let noise = Noise::of(&Vec::from_iter(near.iter().map(|&plan| &rounds[plan][..])));
+        Ok(ProgramTimes { name: name.into(), scores, plans: (0..plans.len()).map(row).collect(), noise })
+    }
+}
+
+impl Noise {
+    /// From each plan's time in each round.
+    fn of(rounds: &[&[f64]]) -> Option<Self> {
+        let half = |first: usize| -> Option<Vec<f64>> {
+            rounds.iter().map(|times| best(times.iter().copied().skip(first).step_by(2))).collect()
+        };
+        let (even, odd) = (half(0)?, half(1)?);
+        let differences = Vec::from_iter(even.iter().zip(&odd).map(|(a, b)| a.max(*b) / a.min(*b) - 1.0));
+        Some(Self { plans: rounds.len(), difference: median(&differences)?, spearman: spearman(&even, &odd) })
     }
 }
 
@@ -185,6 +244,14 @@ pub(super) fn predict(plans: &[&Plan], model: &dyn CostModel, profile: &Profile)
 mod tests {
     use super::*;
     use crate::import::{LoadOptions, text};
+
+    #[test]
+    fn noise_compares_the_best_of_the_even_rounds_with_the_best_of_the_odd() {
+        let noise =
+            Noise::of(&[&[10.0, 11.0, 50.0, 12.0], &[20.0, 20.0, 20.0, 20.0], &[15.0, 30.0, 16.0, 40.0]]).unwrap();
+        assert_eq!((noise.plans, noise.spearman), (3, Some(0.5)));
+        assert!((noise.difference - 0.1).abs() < 1e-12);
+    }
 
     #[test]
     fn a_plan_is_predicted_at_the_cost_that_it_was_planned_at() {

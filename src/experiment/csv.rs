@@ -2,8 +2,8 @@
 
 use csv::{QuoteStyle, WriterBuilder};
 
-use super::{Comparison, KernelTimes, Sweep};
-use crate::cost::{KernelFeatures, numbers};
+use super::{Candidates, Comparison, KernelTimes, Sweep};
+use crate::cost::KernelFeatures;
 
 /// A cell that stays text: on one line, and with an apostrophe before what a spreadsheet would run as a formula.
 fn text(text: &str) -> String {
@@ -23,24 +23,36 @@ fn table(header: &str, rows: Vec<Vec<String>>) -> String {
     String::from_utf8_lossy(&bytes).into()
 }
 
-/// The features by name. They are found through serde, so a new one gets its column.
-fn features(features: &KernelFeatures) -> Vec<(String, String)> {
-    let mut fields = serde_json::to_value(features).unwrap_or_default();
-    numbers(&mut fields).into_iter().map(|(name, value)| (name, value.to_string())).collect()
+fn features(features: &KernelFeatures) -> impl Iterator<Item = String> {
+    features.values().into_iter().map(|value| format!("{value:?}"))
+}
+
+impl Candidates {
+    /// One row for each candidate.
+    pub fn to_csv(&self) -> String {
+        let mut rows = Vec::new();
+        for candidate in &self.all {
+            let names = [&candidate.program, &candidate.result, &candidate.operations.join(" ")];
+            let mut row = Vec::from(names.map(|name| text(name)));
+            row.extend([format!("{:?}", candidate.tile), candidate.picked.to_string()]);
+            row.extend(features(&candidate.features).chain([candidate.predicted.to_string()]));
+            rows.push(row);
+        }
+        table(&format!("program,result,operations,tile,picked,{},predicted", KernelFeatures::NAMES.join(",")), rows)
+    }
 }
 
 impl KernelTimes {
     /// One row for each kernel.
     pub fn to_csv(&self) -> String {
-        let names: Vec<String> = features(&KernelFeatures::default()).into_iter().map(|(name, _)| name).collect();
         let mut rows = Vec::new();
         for kernel in &self.kernels {
             let mut row = vec![text(&kernel.program), text(&kernel.sources)];
-            row.extend(features(&kernel.features).into_iter().map(|(_, value)| value));
+            row.extend(features(&kernel.features));
             row.extend([kernel.predicted.to_string(), kernel.measured_ns.to_string()]);
             rows.push(row);
         }
-        table(&format!("program,sources,{},predicted,measured_ns", names.join(",")), rows)
+        table(&format!("program,sources,{},predicted,measured_ns", KernelFeatures::NAMES.join(",")), rows)
     }
 }
 

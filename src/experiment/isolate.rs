@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use indexmap::IndexMap;
 
-use super::bench::{Engine, builders, executable, session};
+use super::bench::{Engine, best, builders, executable, running};
 use super::{Bench, native};
 use crate::cost::{CostModel, KernelFeatures, checked_cost};
 use crate::ir::regions::{Function, Region, Slot, Step};
@@ -18,7 +18,7 @@ use crate::kernel::{Kernel, Role};
 use crate::plan::Plan;
 use crate::run::{Executable, Toolchain};
 use crate::select::{Choice, Global, Launch, Origin};
-use crate::{ErrorKind, Options, Program, Result, Scalar, Tensor, TensorType, futhark, plan};
+use crate::{ErrorKind, Options, Program, Result, Scalar, Session, Tensor, TensorType, futhark, plan};
 
 /// The most kernels in one build.
 pub(super) const BATCH: usize = 8;
@@ -116,7 +116,7 @@ impl Bench {
             Err(error) if error.kind() == ErrorKind::Runtime => Ok(Vec::new()),
             times => times,
         };
-        match &self.engine {
+        let rounds = match &self.engine {
             Engine::Futhark(toolchain) => {
                 let built = self.build_modules(toolchain, kernels, options)?;
                 self.race(kernels.len(), options, |number, runs| {
@@ -126,12 +126,15 @@ impl Bench {
                 })
             }
             Engine::Native { options: native, .. } => {
-                let built = self.build_all(kernels, options, |kernel| session(native, &kernel.0, &[], options))?;
+                let built = self.build_all(kernels, options, |Isolated(plan)| {
+                    Session::from_plan(plan, &[], &running(native, plan, options))
+                })?;
                 self.race(kernels.len(), options, |number, runs| {
                     unless_failed(native::time_launches(&built[number], &kernels[number].inputs()?, runs))
                 })
             }
-        }
+        };
+        Ok(rounds?.into_iter().map(best).collect())
     }
 
     /// A text that differs wherever the code of `kernel` does.

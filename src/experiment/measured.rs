@@ -13,7 +13,7 @@ use super::statistics::median;
 use crate::cost::{CostModel, KernelInfo, Roofline};
 use crate::error::ensure;
 use crate::kernel::Kernel;
-use crate::run::write_file;
+use crate::run::{processor, write_file};
 use crate::{Options, Result};
 
 /// Costs a kernel at the nanoseconds that it takes on this machine.
@@ -47,7 +47,7 @@ impl Measured {
 
     /// The times of `kernels`, from the cache where it has them.
     fn times(&self, kernels: &[Isolated]) -> Result<Vec<Option<f64>>> {
-        let machine = format!("{} {} {:?}", processor(), cores(), self.options.target()?);
+        let machine = format!("{} {} {:?}", processor().unwrap_or_default(), cores(), self.options.target()?);
         let file = |kernel: &Isolated| {
             self.bench.measurement(&[machine.as_bytes(), self.bench.code_key(kernel, &self.options).as_bytes()])
         };
@@ -106,14 +106,4 @@ impl CostModel for Measured {
     fn prepare(&self, kernels: &[KernelInfo<'_>]) -> Result<()> {
         self.measure(kernels).map_err(|error| error.at("cost model `measured`"))
     }
-}
-
-/// The processor's name where the system tells it. The toolchain's fingerprint has its instruction sets.
-fn processor() -> String {
-    let listing = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
-    listing
-        .lines()
-        .find(|line| line.starts_with("model name") || line.starts_with("CPU part"))
-        .unwrap_or_default()
-        .into()
 }

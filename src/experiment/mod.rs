@@ -1,4 +1,4 @@
-//! Cost-model experiments: calibrating a model, judging it against real times, and sweeping it.
+//! Cost-model experiments: calibrating a model, judging it against real times, sweeping it, and tuning a plan.
 //!
 //! A [`Bench`] builds and times through the real compilers, for Futhark or for the native engine.
 //! Times are in nanoseconds, as the stock
@@ -6,6 +6,7 @@
 
 mod bench;
 mod calibrate;
+mod candidates;
 mod compare;
 mod csv;
 mod fit;
@@ -17,16 +18,19 @@ mod probes;
 mod sample;
 mod statistics;
 mod sweep;
+mod tune;
 
 use std::path::Path;
 use std::sync::Arc;
 
 pub use bench::Bench;
 pub use calibrate::Calibration;
-pub use compare::{Comparison, PlanTime, ProgramTimes, Score, Verdict};
+pub use candidates::{Candidate, Candidates};
+pub use compare::{Comparison, Noise, PlanTime, ProgramTimes, Score, Verdict};
 pub use isolate::{KernelTime, KernelTimes};
 pub use measured::Measured;
 pub use sweep::{Sweep, SweepPoint};
+pub use tune::Tuning;
 
 use crate::cost::{CostModel, Kernels, ModelFile, Traffic};
 use crate::error::bail;

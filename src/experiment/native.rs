@@ -2,22 +2,34 @@
 
 use std::time::{Duration, Instant};
 
-use crate::run::Timed;
-use crate::session::Call;
+use super::statistics::median;
+use crate::session::{Call, LaunchTime};
 use crate::{Result, Session, Tensor};
 
 /// A cache line. Inputs start on one, as the buffers that a kernel reads in a plan do.
 const ALIGNMENT: usize = 64;
 
-/// The outputs of `session`, and the times of `runs` whole calls after one to warm up.
-pub(super) fn time_calls(session: &Session, inputs: &[Tensor], runs: usize) -> Result<Timed> {
+pub(super) fn outputs(session: &Session, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     let names = session.inputs().iter().map(|port| port.name.as_str());
-    let outputs = session.run(names.zip(inputs))?.into_tensors();
-    let times = repeat(session, inputs, runs, |call| {
+    Ok(session.run(names.zip(inputs))?.into_tensors())
+}
+
+/// The times of `runs` whole calls.
+pub(super) fn time_runs(session: &Session, inputs: &[Tensor], runs: usize) -> Result<Vec<Duration>> {
+    repeat(session, inputs, runs, |call| {
         let start = Instant::now();
         call.run().map(|_| start.elapsed())
-    })?;
-    Ok(Timed { outputs, times })
+    })
+}
+
+/// For each launch, its median nanoseconds over `runs` calls, and how often it runs in one.
+pub(super) fn time_each_launch(session: &Session, inputs: &[Tensor], runs: usize) -> Result<Vec<(f64, u64)>> {
+    let calls = repeat(session, inputs, runs, |call| Ok(call.profile()?.1))?;
+    let launch = |(number, first): (usize, &LaunchTime)| {
+        let times = Vec::from_iter(calls.iter().map(|call| call[number].time.as_nanos() as f64));
+        (median(&times).unwrap_or_default(), first.count)
+    };
+    Ok(calls[0].iter().enumerate().map(launch).collect())
 }
 
 /// The time in the launches of each of `runs` calls. It leaves out the cost of calling, which a plan pays only once.
@@ -26,12 +38,12 @@ pub(super) fn time_launches(session: &Session, inputs: &[Tensor], runs: usize) -
 }
 
 /// Measures `runs` calls after one to warm up. Donated inputs are set again outside the measurement.
-fn repeat(
+fn repeat<T>(
     session: &Session,
     inputs: &[Tensor],
     runs: usize,
-    measure: impl Fn(Call<'_>) -> Result<Duration>,
-) -> Result<Vec<Duration>> {
+    measure: impl Fn(Call<'_>) -> Result<T>,
+) -> Result<Vec<T>> {
     let mut copies = Vec::from_iter(inputs.iter().map(|input| Aligned::new(input.bytes())));
     let mut times = Vec::with_capacity(runs + 1);
     for _ in 0..=runs.max(1) {

@@ -2,7 +2,7 @@
 //!
 //! The picks, the baselines and the runners-up come first. The runners-up are what regret is made
 //! of. The rest are drawn at random, and kept where they fill the widest gaps in predicted cost,
-//! since the order of near ties is the machine's noise.
+//! since the order of near ties is the machine's noise. The first half of those stay near the pick.
 
 use std::collections::BTreeMap;
 use std::hash::BuildHasher;
@@ -11,6 +11,7 @@ use std::sync::Arc;
 use rustc_hash::FxBuildHasher;
 
 use super::Bench;
+use super::compare::NEAR;
 use crate::cost::CostModel;
 use crate::kernel::Kernel;
 use crate::pipeline::{Attempt, Fusion, Menu};
@@ -20,8 +21,6 @@ const RUNNERS_UP: usize = 2;
 /// How many plans are drawn for each that is wanted.
 const DRAWS: usize = 8;
 const FUSIONS: [Fusion; 5] = [Fusion::Best, Fusion::Noisy, Fusion::Best, Fusion::Noisy, Fusion::Eager];
-/// A draw that is predicted this many times slower than the pick is used only if there is no other.
-const HOPELESS: f64 = 16.0;
 
 pub(super) struct Sampled {
     /// Where it came from.
@@ -101,7 +100,7 @@ impl Bench {
             }
         }
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let hopeless = HOPELESS * plans.attempts[0].figures.cost;
+        let (least, halfway) = (plans.attempts[0].figures.cost, (plans.attempts.len() + self.plans).div_ceil(2));
         let mut pool = BTreeMap::new();
         // Every other draw may take tiles from beyond the menu, which has few bad ones. Only a small
         // program needs a second turn to have enough plans.
@@ -114,6 +113,8 @@ impl Bench {
                 }
             }
             while plans.attempts.len() < self.plans {
+                // A draw that is predicted dearer than this is used only if there is no other.
+                let hopeless = least * if plans.attempts.len() < halfway { self.within.min(NEAR) } else { self.within };
                 let gap = |attempt: &Attempt| {
                     let apart = |other: &Attempt| (other.figures.cost.ln_1p() - attempt.figures.cost.ln_1p()).abs();
                     let nearest = plans.attempts.iter().map(apart).fold(f64::INFINITY, f64::min);

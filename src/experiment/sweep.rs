@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::compare::predict;
-use crate::cost::{CostModel, ModelFile};
+use crate::cost::ModelFile;
 use crate::pipeline::Attempt;
 use crate::{ErrorKind, Options, Result, Saturated};
 
@@ -64,8 +64,7 @@ impl Sweep {
     ) -> Result<Self> {
         let mut trials = Vec::new();
         for &value in values {
-            let varied =
-                ModelFile::new(format!("{} with {name} = {value}", model.name()), model.parameters.with(name, value)?);
+            let varied = model.with(name, value)?;
             trials.push((value, attempt(saturated, &Options { cost: Some(Arc::new(varied)), ..options.clone() })?));
         }
         Self::new(saturated, &Options { cost: Some(Arc::new(model.clone())), ..options.clone() }, name, trials)

@@ -4,6 +4,7 @@ mod constants;
 mod draw;
 mod files;
 mod inputs;
+pub(crate) mod json;
 pub(crate) mod npy;
 mod onnx;
 pub(crate) mod outline;

@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 
 /// A variable of index arithmetic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub(crate) enum Var {
+#[non_exhaustive]
+pub enum Var {
     /// A coordinate of the work item in its kernel's grid.
     Item(u32),
     /// A loop counter: a stage's axes come first, then its folded axes.

@@ -29,6 +29,7 @@ pub(crate) use op::{Contraction, Op, Padding};
 pub(crate) use program::{Control, Node, NodeKind};
 pub use program::{Input, Program, Value};
 pub use rounding::WeightType;
+pub(crate) use sizes::SizedOp;
 pub use sizes::{Dim, Size};
 pub(crate) use storage::Layout;
 pub use storage::{AddrSpace, AliasForm, BufferizeOpts, DeviceSpec};

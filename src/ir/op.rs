@@ -104,7 +104,8 @@ impl BinaryOp {
 }
 
 impl ReduceOp {
-    pub(crate) fn binary(self) -> BinaryOp {
+    /// The operator that combines two elements.
+    pub fn binary(self) -> BinaryOp {
         match self {
             Self::Sum => BinaryOp::Add,
             Self::Prod => BinaryOp::Mul,
@@ -114,7 +115,7 @@ impl ReduceOp {
     }
 
     /// The fold of no elements.
-    pub(crate) fn identity(self, dtype: DType) -> Scalar {
+    pub fn identity(self, dtype: DType) -> Scalar {
         match self {
             Self::Sum => Scalar::from_int(dtype, 0),
             Self::Prod => Scalar::from_int(dtype, 1),

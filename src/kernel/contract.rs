@@ -193,7 +193,8 @@ fn form(kernel: &Kernel, stage: &Stage, Product([a, b]): Product, profile: &Prof
     let copying = if contiguous { costs.pack_vector } else { costs.pack_element * width as f64 };
     let in_place = time(StepWork { widening: plain.widening + widening, ..plain });
     let packed = time(plain) + copying + widening;
-    let pack = must_pack || packed + COLD_VECTOR < in_place;
+    let packed_bytes = stage.folded.iter().product::<usize>() * span.extent * target.ty.dtype.size();
+    let pack = must_pack || (packed + COLD_VECTOR < in_place && profile.has_room(packed_bytes));
     // A result whose lanes needed a transposed operand usually has to be transposed back, and one
     // whose scalars come from panels reads them a cache line apart.
     let in_panels = by_element.loads().any(|(array, at)| {

@@ -24,6 +24,7 @@ mod widen;
 pub(crate) use cone::{Cone, ConeNode, ConeOp};
 pub(crate) use profile::Profile;
 pub(crate) use schedule::{Drafts, Schedule};
+pub(crate) use shape::LOCAL_ALIGNMENT;
 pub(crate) use target::DotProduct;
 pub use target::{Backend, Emitter, Target};
 pub(crate) use tile::footprint;

@@ -52,6 +52,26 @@ impl Drafts {
         (schedule.draft + 1..self.kernels.len()).map(|draft| Schedule { draft, ..schedule.clone() }).collect()
     }
 
+    /// `schedule` with its box halved along one axis, for each axis in turn. Long sides stay whole panels.
+    pub fn halved(&self, schedule: &Schedule, profile: &Profile) -> Vec<Schedule> {
+        let Some((_, result)) = self.kernels.first().and_then(|kernel| kernel.results().next()) else {
+            return Vec::new();
+        };
+        let panel = profile.panel(result.ty.dtype);
+        let halve = |(axis, &extent): (usize, &usize)| {
+            let half = extent.div_ceil(2).next_multiple_of(if extent > panel { panel } else { 1 });
+            (half < extent).then(|| Schedule { tile: with(&schedule.tile, axis, half), ..schedule.clone() })
+        };
+        schedule.tile.iter().enumerate().filter_map(halve).collect()
+    }
+
+    /// The schedule of each draft that has one item.
+    pub fn wholes(&self) -> impl Iterator<Item = Schedule> {
+        let whole =
+            |(draft, kernel): (usize, &Kernel)| Schedule { draft, tile: kernel.result_shape().to_vec(), lane: None };
+        self.kernels.iter().enumerate().map(whole)
+    }
+
     /// Families of schedules, each to be tried in order while that pays. Boxes are cut from the first draft only.
     pub fn menu(&self, profile: &Profile) -> Vec<Vec<Schedule>> {
         let mut families = Vec::new();

@@ -4,6 +4,9 @@ use super::{Array, ArrayId, Instr, Kernel, Role, Span, Stage, Work};
 use crate::ir::index::{Index, Var};
 use crate::ir::row_major;
 
+/// Each local starts at a multiple of this.
+pub(crate) const LOCAL_ALIGNMENT: usize = 64;
+
 impl Span {
     /// Whether some item's span reaches outside an axis of `size`: before it, and after it.
     pub fn clipped(&self, size: usize) -> (bool, bool) {
@@ -77,6 +80,12 @@ impl Kernel {
     /// The number of work items.
     pub fn item_count(&self) -> usize {
         self.grid.iter().product()
+    }
+
+    /// The memory of one worker's locals, with the gaps that align them.
+    pub fn local_bytes(&self) -> usize {
+        let own = self.arrays.iter().filter(|array| array.role == Role::Local && array.reuses.is_none());
+        own.map(|array| (array.capacity * array.ty.dtype.size()).next_multiple_of(LOCAL_ALIGNMENT)).sum()
     }
 
     /// The scalar operations of one work item.

@@ -31,7 +31,8 @@ impl Saturated {
                 pick.reprice(Arc::new(priced), &pricer)?;
             }
         }
-        let eager_options = Options { strategy: Strategy::Eager, memory_limit: None, ..options.clone() };
+        let mut eager_options = Options { strategy: Strategy::Eager, memory_limit: None, ..options.clone() };
+        eager_options.machine.arena_bytes = None;
         let clock = &mut Clock::default();
         let eager =
             Search { saturated: self, options: &eager_options, profile: &profile, model: quick, clock }.run()?.best;
@@ -51,7 +52,7 @@ impl Saturated {
             strategy: options.strategy,
             cost_model: model.name(),
             screen: model.screen().map(|screen| screen.name()),
-            memory_limit: options.memory_limit,
+            memory_limit: options.peak_limit(),
             cancel: &options.cancel,
         };
         let mut explanation = evidence.explain(&pricer)?;

@@ -47,13 +47,13 @@ pub(crate) struct Menu<'a> {
     options: &'a Options,
     model: &'a dyn CostModel,
     pub(super) pricer: Pricer<'a>,
-    pub(super) candidates: Vec<Candidates>,
+    pub candidates: Vec<Candidates>,
     /// How many candidates of each region were enumerated. Those after are other schedules of them.
     enumerated: Vec<usize>,
     /// The eager strategy's candidates in each region.
     eager: Vec<Vec<usize>>,
     /// The cheapest selection.
-    pub(super) best: Vec<Picks>,
+    pub best: Vec<Picks>,
     schedules: FxHashMap<(Arc<Cone>, bool), Vec<Arc<Priced>>>,
     /// The other schedules that were added for a candidate, which are not given any in turn.
     added: BTreeMap<Place, Vec<usize>>,
@@ -233,5 +233,6 @@ impl Attempt {
 
     pub(crate) fn fits(&self, options: &Options) -> bool {
         options.memory_limit.is_none_or(|limit| self.figures.peak_bytes <= limit)
+            && self.arena_bytes.zip(options.machine.arena_bytes).is_none_or(|(own, most)| own <= most)
     }
 }

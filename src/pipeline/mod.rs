@@ -8,6 +8,7 @@ mod optimized;
 mod schedules;
 mod search;
 mod shortlist;
+pub(crate) mod tuning;
 mod usage;
 
 use std::collections::BTreeMap;
@@ -19,7 +20,7 @@ pub use dump::Dump;
 pub use explain::explain;
 pub(crate) use menu::{Fusion, Menu};
 pub use optimized::Optimized;
-pub(crate) use schedules::schedules;
+pub(crate) use schedules::{boxes, schedules};
 pub(crate) use search::Attempt;
 use search::{Found, Search};
 
@@ -105,6 +106,7 @@ impl Saturated {
         if model.screen().is_some() {
             clock.time(options, Phase::Select, || self.choose_from_shortlist(&mut found, &*model, options))?;
         }
+        self.apply_tuning(&mut found, model.screen().unwrap_or(&*model), options)?;
         Ok(found)
     }
 
@@ -137,6 +139,7 @@ impl Saturated {
             Report::new(options.strategy, model.name(), found.before, found.best.figures, self.stop_reason());
         (report.selection_cost, report.lower_bound) = (found.best.selection_cost, found.lower_bound);
         report.lower_bound_over = found.bound_scope;
+        (report.local_bytes, report.tuned) = (plan.local_bytes(), found.is_tuned);
         report.at = AtSize::of(&plan, &options.report_at, model.screen().unwrap_or(&*model), &options.profile()?)?;
         report.candidates = found.candidates.iter().map(|candidates| candidates.all.len()).sum();
         report.nodes = self.saturations.iter().map(|saturation| saturation.nodes).sum();

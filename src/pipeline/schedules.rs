@@ -51,7 +51,7 @@ pub(crate) fn schedules(program: &Program, options: &Options) -> Result<Vec<Opti
 
 /// The bounds to plan for. Each is the one that most lessens, over a grid of sizes, how much larger than a size
 /// its least box is.
-fn boxes(program: &Program) -> Vec<Vec<i64>> {
+pub(crate) fn boxes(program: &Program) -> Vec<Vec<i64>> {
     let (whole, amounts) = (program.whole_bounds(), amounts(program));
     let work = |point: &[i64]| {
         amounts

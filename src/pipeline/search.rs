@@ -6,7 +6,6 @@
 
 use super::{Clock, Saturated};
 use crate::cost::CostModel;
-use crate::error::bail;
 use crate::extract::Problem;
 use crate::kernel::Profile;
 use crate::options::{Options, Phase};
@@ -15,7 +14,7 @@ use crate::report::{BoundScope, Figures};
 use crate::select::{
     Assembler, Candidates, Choice, Context, Explorer, Picks, Pricer, Selection, Strategy, Watch, Weights,
 };
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 /// The prices tried for memory: what storing as many bytes as the unlimited plan's peak costs, as a
 /// share of that plan's cost.
@@ -27,6 +26,8 @@ pub(crate) struct Attempt {
     pub weights: Weights,
     pub selection_cost: f64,
     pub figures: Figures,
+    /// The size of its arena, if the target bounds that. Only a finished plan has one.
+    pub arena_bytes: Option<usize>,
 }
 
 pub(super) struct Found {
@@ -35,6 +36,8 @@ pub(super) struct Found {
     pub before: Figures,
     pub lower_bound: f64,
     pub bound_scope: BoundScope,
+    /// Whether `best` is a plan that tuning kept.
+    pub is_tuned: bool,
     /// The candidates of each region, under the model alone.
     pub candidates: Vec<Candidates>,
 }
@@ -55,7 +58,7 @@ impl Saturated {
             &attempt.choices,
             &attempt.weights.types,
             &profile.target,
-            options.memory_limit,
+            options.peak_limit(),
         )
     }
 }
@@ -81,27 +84,47 @@ impl Search<'_> {
                 BoundScope::Strategy
             }
         };
-        let limit = options.memory_limit.unwrap_or(usize::MAX);
-        let free = cheapest(&attempts, usize::MAX).map_or(before, |number| attempts[number].figures);
-        let candidates = if free.peak_bytes <= limit {
+        let free = &attempts[cheapest(&attempts, |_| true).unwrap_or(0)];
+        let (fits, free) = (free.fits(options), free.figures);
+        let candidates = if fits {
             explorers.into_iter().map(|explorer| explorer.found).collect()
         } else {
             let candidates = explorers.iter().map(|explorer| explorer.found.clone()).collect();
             for price in MEMORY_PRICES {
-                pricer.rent = price * free.cost.max(1.0) / free.peak_bytes as f64;
+                pricer.rent = price * free.cost.max(1.0) / free.peak_bytes.max(1) as f64;
                 attempts.push(self.under_rent(&mut explorers, &pricer)?);
-                if attempts[attempts.len() - 1].figures.peak_bytes <= limit {
+                if attempts[attempts.len() - 1].fits(options) {
                     break;
                 }
             }
             candidates
         };
-        let Some(best) = cheapest(&attempts, limit) else {
-            let least = attempts.iter().map(|attempt| attempt.figures.peak_bytes).min().unwrap_or(0);
-            bail!(Limit, "no plan fits the memory limit of {limit} bytes; the least peak found is {least} bytes");
+        let Some(best) = cheapest(&attempts, |attempt| attempt.fits(options)) else {
+            return Err(self.nothing_fits(&attempts)?);
         };
         let best = attempts.swap_remove(best);
-        Ok(Found { lower_bound: lower_bound.min(best.selection_cost), bound_scope, best, before, candidates })
+        let lower_bound = lower_bound.min(best.selection_cost);
+        Ok(Found { lower_bound, bound_scope, is_tuned: false, best, before, candidates })
+    }
+
+    /// Says which bound no attempt keeps, and how near one came.
+    fn nothing_fits(&self, attempts: &[Attempt]) -> Result<Error> {
+        let (options, refusal) = (self.options, |message| Ok(Error::new(ErrorKind::Limit, message)));
+        let limit = options.memory_limit.unwrap_or(usize::MAX);
+        let within = attempts.iter().filter(|attempt| attempt.figures.peak_bytes <= limit);
+        let Some(nearest) = within.min_by_key(|attempt| attempt.arena_bytes) else {
+            let least = attempts.iter().map(|attempt| attempt.figures.peak_bytes).min().unwrap_or(0);
+            return refusal(format!(
+                "no plan fits the memory limit of {limit} bytes; the least peak found is {least} bytes"
+            ));
+        };
+        let plan = self.saturated.draft(nearest, self.profile, options)?.finish()?;
+        refusal(format!(
+            "no plan fits the target's `arena_bytes` of {}: the least found is {} bytes, of which the kernel of `{}` takes the most",
+            options.machine.arena_bytes.unwrap_or(usize::MAX),
+            plan.arena_bytes(),
+            plan.fullest().unwrap_or_default()
+        ))
     }
 
     /// The strategy that was asked for, after the fixed ones that it is compared with.
@@ -122,11 +145,12 @@ impl Search<'_> {
         job: impl Fn(&mut Explorer, Context<'_>) -> Result<T>,
     ) -> Result<Vec<T>> {
         let (saturated, watch) = (self.saturated, &Watch(&self.options.cancel));
-        let inputs = saturated.program.inputs();
+        let (program, inputs) = (&saturated.program, saturated.program.inputs());
         let regions = explorers.iter_mut().zip(&saturated.regions).zip(&saturated.function.regions);
         let results = regions.map(|((explorer, region), source)| {
             let read_only = source.inputs.iter().map(|slot| inputs.get(slot.0).is_some_and(|input| !input.donated));
-            let result = job(explorer, Context { region, pricer, read_only: &Vec::from_iter(read_only), watch });
+            let result =
+                job(explorer, Context { program, region, pricer, read_only: &Vec::from_iter(read_only), watch });
             watch.check().and(result)
         });
         self.clock.time(self.options, phase, || results.collect())
@@ -188,9 +212,9 @@ impl Search<'_> {
     }
 }
 
-/// The cheapest of `attempts` that fits `limit`; of equals, the last.
-fn cheapest(attempts: &[Attempt], limit: usize) -> Option<usize> {
-    let fitting = (0..attempts.len()).rev().filter(|&number| attempts[number].figures.peak_bytes <= limit);
+/// The cheapest of `attempts` that `fits`; of equals, the last.
+fn cheapest(attempts: &[Attempt], fits: impl Fn(&Attempt) -> bool) -> Option<usize> {
+    let fitting = (0..attempts.len()).rev().filter(|&number| fits(&attempts[number]));
     fitting.min_by(|&a, &b| attempts[a].figures.cost.total_cmp(&attempts[b].figures.cost))
 }
 
@@ -217,10 +241,12 @@ impl Saturated {
             &choices,
             &weights.types,
             &pricer.profile.target,
-            options.memory_limit,
+            options.peak_limit(),
         )?;
         let figures = Figures::of(&draft);
+        let arena_bytes =
+            options.machine.arena_bytes.map(|_| draft.finish().map(|plan| plan.arena_bytes())).transpose()?;
         drop(draft);
-        Ok(Attempt { choices, weights, selection_cost, figures })
+        Ok(Attempt { choices, weights, selection_cost, figures, arena_bytes })
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 use rustc_hash::FxBuildHasher;
 
-use super::arena::{self, ALIGNMENT, Need, Request};
+use super::arena::{self, Need, Request};
 use super::draft::{Draft, allocation_needs, lifetimes, outcome};
 use super::sharing::LaunchMode;
 use super::timeline::{Event, Run, Time};
@@ -14,7 +14,7 @@ use super::{
     Placement, Plan, ProgramCfgFabric, Refusal, Site, Step, StepId, Terminator, nest, routes, traits,
 };
 use crate::ir::AliasForm;
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, LOCAL_ALIGNMENT};
 use crate::{Error, Result};
 
 impl Draft<'_> {
@@ -212,7 +212,7 @@ impl Finisher<'_> {
             let array = &kernel.arrays[number];
             (ids[number], offsets[number]) = (Some(BufferId(first + position * (1 + workers))), share);
             if array.reuses.is_none() {
-                share += (array.capacity * array.ty.dtype.size()).next_multiple_of(ALIGNMENT);
+                share += (array.capacity * array.ty.dtype.size()).next_multiple_of(LOCAL_ALIGNMENT);
             }
         }
         for stage in &kernel.stages {

@@ -28,6 +28,7 @@ mod verify;
 mod weights;
 mod wire;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub use buffer::{
@@ -39,6 +40,7 @@ use fabric::Cost;
 pub use fabric::{BlockId, Carried, CfgBlock, Guard, Launch, ProgramCfgFabric, Step, StepId, Terminator};
 pub(crate) use lowered::{Lowered, LoweredLaunch};
 pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};
+pub(crate) use routes::candidate_patterns;
 pub(crate) use weights::Checksum;
 
 use crate::ir::sizes::Boundary;
@@ -161,6 +163,29 @@ impl Plan {
     /// The size of the arena: the peak, plus alignment and the gaps that fixed offsets leave.
     pub fn arena_bytes(&self) -> usize {
         self.arena_bytes
+    }
+
+    /// The most memory that one worker's locals take in any launch, with the gaps that align them.
+    pub fn local_bytes(&self) -> usize {
+        self.kernels.iter().map(|kernel| kernel.local_bytes()).max().unwrap_or(0)
+    }
+
+    /// The elements that `access` names for the work item at `item`: a range along each axis of its buffer, which is
+    /// a box of whole tiles. `index` is the value of its indirect part, if it has one.
+    pub fn elements(&self, access: &Access, item: &[i64], index: i64) -> Option<Vec<Range<i64>>> {
+        let (buffer, placement) = (self.buffers.get(access.buffer.0)?, self.placements.get(access.buffer.0)?);
+        let tiling = tiles::Tiling::new(&buffer.kind.shape, &placement.tile);
+        Some(tiling.region(access, &tiling.sides(access)?, item, index)?.into_vec())
+    }
+
+    /// The name of the result of the launch that touches the most of the arena.
+    pub(crate) fn fullest(&self) -> Option<&str> {
+        let touched = |launch: &&Launch| {
+            let own = launch.reads.iter().chain(&launch.writes).filter(|id| self.placements[id.0].home == Home::Arena);
+            own.map(|&id| self.buffer(id).bytes()).sum::<usize>()
+                + launch.workers * self.kernels[launch.kernel].local_bytes()
+        };
+        Some(&self.buffer(*self.launches().max_by_key(touched)?.writes.first()?).name)
     }
 
     pub(crate) fn buffer(&self, id: BufferId) -> &Buffer {

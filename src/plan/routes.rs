@@ -14,7 +14,7 @@ use super::{
     Access, AccessPattern, BufferId, IndirectTile, Launch, LoopVar, MemSpace, Plan, Step, TileAddr, nest, verify,
 };
 use crate::ir::index::{Index, Var};
-use crate::kernel::{ArrayId, Instr, Kernel, Role, Stage};
+use crate::kernel::{Array, ArrayId, Instr, Kernel, Role, Stage};
 use crate::{Error, Result};
 
 /// The most axes of a grid whose edges get patterns of their own for one load; each triples their number.
@@ -48,9 +48,7 @@ pub(super) fn add_patterns(plan: &mut Plan) -> Result<()> {
         }
     }
     for ((buffer, placement), tile) in plan.buffers.iter().zip(&mut plan.placements).zip(tiles) {
-        let whole = |grain: usize| grain == 0 || buffer.space == MemSpace::Local;
-        let length = |(grain, &extent): (usize, &usize)| if whole(grain) { extent } else { grain.min(extent) }.max(1);
-        placement.tile = tile.into_iter().zip(&buffer.kind.shape).map(length).collect();
+        placement.tile = tile_shape(&buffer.kind.shape, &tile, buffer.space == MemSpace::Local);
     }
     // Equal launches have equal patterns, which are kept with arrays' numbers in place of buffers'.
     let mut known = FxHashMap::<(usize, Vec<&[usize]>), Vec<Access>>::default();
@@ -69,6 +67,24 @@ pub(super) fn add_patterns(plan: &mut Plan) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The tiles of each array of `kernel` and its accesses, were it the only launch. An access names an array.
+pub(crate) fn candidate_patterns(kernel: &Kernel) -> (Vec<Vec<usize>>, Vec<Access>) {
+    let touches = touches(kernel);
+    let tile = |(array, grains): (&Array, Vec<usize>)| match array.role {
+        Role::Local => tile_shape(&array.extents(), &grains, true),
+        _ => tile_shape(&array.ty.shape, &grains, false),
+    };
+    let tiles = Vec::from_iter(kernel.arrays.iter().zip(grains(kernel, &touches)).map(tile));
+    let accesses = touches.iter().flat_map(|touch| touch.accesses(kernel, &tiles[touch.array])).collect();
+    (tiles, accesses)
+}
+
+/// The longest tile for items that move by multiples of `grains`. A local is one tile.
+fn tile_shape(shape: &[usize], grains: &[usize], is_local: bool) -> Vec<usize> {
+    let length = |(&grain, &extent): (&usize, &usize)| if grain == 0 || is_local { extent } else { grain.min(extent) };
+    grains.iter().zip(shape).map(|axis| length(axis).max(1)).collect()
 }
 
 fn touches(kernel: &Kernel) -> Vec<Touch> {

@@ -72,6 +72,12 @@ pub struct Report {
     /// Its figures at the sizes of [`Options::report_at`](crate::Options::report_at). The others are for the greatest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub at: Option<AtSize>,
+    /// The most memory that one worker's locals take in the final plan.
+    #[serde(default)]
+    pub local_bytes: usize,
+    /// Whether the plan is one that tuning kept.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tuned: bool,
     /// The figures of the plan that stores every operation.
     pub before: Figures,
     /// The sum of the chosen kernels' costs, before planning confirmed or refused their aliases.
@@ -114,6 +120,8 @@ impl Report {
             cost_model: cost_model.into(),
             after,
             at: None,
+            local_bytes: 0,
+            tuned: false,
             before,
             selection_cost: 0.0,
             lower_bound: 0.0,

@@ -65,6 +65,12 @@ pub struct RuleSet {
     functions: Functions,
 }
 
+impl Rule {
+    pub(crate) fn is_stock(&self) -> bool {
+        STOCK.iter().any(|(file, _)| self.place().starts_with(file))
+    }
+}
+
 impl RuleSet {
     /// The rules that come with Eggja.
     pub fn stock() -> Self {
@@ -116,9 +122,7 @@ impl RuleSet {
 
     /// Whether an author's rule of the same name replaces `rule`. So a new stock rule breaks no author's file.
     fn gives_way(&self, rule: &Rule) -> bool {
-        self.functions.is_sealed
-            && STOCK.iter().any(|(file, _)| rule.place().starts_with(file))
-            && !RESERVED.lines().any(|name| name == rule.name())
+        self.functions.is_sealed && rule.is_stock() && !RESERVED.lines().any(|name| name == rule.name())
     }
 
     /// Adds the rules in a file, or in the `.rules` files of a folder in the order of their names.

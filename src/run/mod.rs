@@ -10,9 +10,11 @@ mod engine;
 mod executable;
 mod output;
 pub(crate) mod process;
+mod processor;
 mod toolchain;
 
 pub use engine::PlanEngine;
 pub use executable::{Executable, Timed};
 pub use output::{OutputFolder, write_file, write_outputs};
+pub(crate) use processor::processor;
 pub use toolchain::Toolchain;

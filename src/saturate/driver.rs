@@ -237,9 +237,15 @@ impl<'a> Driver<'a> {
         all.max_by(|a, b| measure(a).total_cmp(&measure(b))).map(|stats| stats.name.clone()).unwrap_or_default()
     }
 
+    /// The first reason is kept, unless a later one names an author's rule: that may have fed the stock one.
     fn stop(&mut self, at: usize, reason: StopReason) {
         self.runners[at].stopped = true;
-        if self.stop_reason == StopReason::Saturated {
+        let names_an_authors = |reason: &StopReason| {
+            self.runners.iter().any(|runner| Some(runner.rule.name()) == reason.rule() && !runner.rule.is_stock())
+        };
+        if self.stop_reason == StopReason::Saturated
+            || (names_an_authors(&reason) && !names_an_authors(&self.stop_reason))
+        {
             self.stop_reason = reason;
         }
     }

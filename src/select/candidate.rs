@@ -8,7 +8,7 @@ use super::cut::{Graph, Layouts, Operand, Outline};
 use super::ways::{Changes, Way};
 use super::{Prepared, Priced, Pricer, Shortcut, Term, Watch, parallel};
 use crate::Result;
-use crate::ir::{AliasForm, Op};
+use crate::ir::{AliasForm, Op, Program};
 use crate::kernel::{Cone, ConeNode, ConeOp, Schedule};
 use crate::saturate::{ClassId, StoredId};
 
@@ -95,6 +95,7 @@ impl Candidates {
 /// All that it takes to make the candidates of one region.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
+    pub program: &'a Program,
     pub region: &'a Prepared,
     pub pricer: &'a Pricer<'a>,
     /// Whether each input of the region is one of the program's that was not donated.

@@ -5,6 +5,7 @@ use rustc_hash::FxHashSet;
 use super::cut::{Cut, Graph, Layouts};
 use super::grow::{Boundaries, Growth};
 use super::{Candidate, Candidates, Context, Strategy, Term, heuristic, parallel};
+use crate::error::bail;
 use crate::ir::Op;
 use crate::saturate::StoredId;
 use crate::{Error, Result};
@@ -22,7 +23,17 @@ pub(super) fn baseline(context: Context<'_>, strategy: Strategy, found: &mut Can
             }
         }
         let op = graph.op(graph.value(result)).map_or("load", Op::name);
-        Err(Error::internal(format!("there is no kernel for a `{op}`")))
+        let alone = graph.outline(&graph.cut(result, &|_| true), Layouts::RowMajor);
+        let least = alone.and_then(|outline| context.pricer.least_local_bytes(outline.cone));
+        let (Some(least), Some(most)) = (least, graph.profile.local_bytes) else {
+            return Err(Error::internal(format!("there is no kernel for a `{op}`")));
+        };
+        bail!(
+            Limit,
+            "no plan fits the target's `local_bytes` of {most}: the least found for the kernel of `{}`, a `{op}`, is \
+             {least} bytes",
+            context.region.buffer_name(context.program, result)
+        )
     };
     let (mut chosen, mut demand) = (Vec::new(), Demand::default());
     demand.add(context.region.outputs.iter().copied());

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use crate::cost::{CostModel, KernelFeatures, KernelInfo, both_costs, checked_cost};
+use crate::cost::{CostModel, KernelFeatures, KernelInfo, both_costs, checked_cost, checked_costs};
+use crate::kernel::profile::Items;
 use crate::kernel::{Cone, Drafts, Kernel, Profile, Schedule};
 use crate::{Error, Result};
 
@@ -18,6 +19,8 @@ pub(crate) struct Priced {
     pub cost: f64,
     /// The bytes that the kernel sets aside: its results, and its workers' locals.
     pub bytes: f64,
+    /// The memory of one worker's locals.
+    pub local_bytes: usize,
     /// These two are found only for the few cones that need them.
     kernel: OnceLock<Option<Arc<Kernel>>>,
     cost_in_place: OnceLock<f64>,
@@ -33,7 +36,8 @@ impl Priced {
         profile: &Profile,
     ) -> Result<Self> {
         let (cost, cost_in_place) = both_costs(model, &kernel, profile)?;
-        Ok(Self { cone, schedule, cost, bytes: 0.0, kernel: Some(kernel).into(), cost_in_place: cost_in_place.into() })
+        let (local_bytes, kernel, cost_in_place) = (kernel.local_bytes(), Some(kernel).into(), cost_in_place.into());
+        Ok(Self { cone, schedule, cost, bytes: 0.0, local_bytes, kernel, cost_in_place })
     }
 
     pub fn kernel(&self, profile: &Profile) -> Result<Arc<Kernel>> {
@@ -96,14 +100,21 @@ impl<'a> Pricer<'a> {
             self.walk(&cone, &mut known.tried)?;
             known.for_memory = Some(self.rent > 0.0);
         }
-        Ok(cheapest(&known.tried, self.rent))
+        Ok(self.cheapest(&known.tried, self.rent))
+    }
+
+    /// The least locals of any schedule that was tried for `cone`, whether or not a worker has room for them.
+    pub fn least_local_bytes(&self, cone: Cone) -> Option<usize> {
+        let (_, known) = self.entry(cone.into());
+        locked(&known).tried.iter().filter_map(|(_, priced)| Some(priced.as_ref()?.local_bytes)).min()
     }
 
     /// `cone` in one schedule, if it has such a kernel. That is many times quicker than finding its best.
     pub fn price_as(&self, cone: Cone, schedule: &Schedule) -> Result<Option<Arc<Priced>>> {
         let (cone, known) = self.entry(cone.into());
         let drafts = LazyCell::new(|| Drafts::new(&cone, self.profile));
-        self.try_schedule(&cone, &drafts, schedule, &mut locked(&known).singles)
+        let priced = self.try_schedule(&cone, &drafts, schedule, &mut locked(&known).singles)?;
+        Ok(priced.filter(|priced| self.fits(priced)))
     }
 
     /// The cost of `priced` with a result in an operand's memory.
@@ -123,10 +134,15 @@ impl<'a> Pricer<'a> {
     fn walk(&self, cone: &Arc<Cone>, tried: &mut Tried) -> Result<()> {
         let (limits, mut best) = (&self.profile.search, f64::INFINITY);
         let drafts = &Drafts::new(cone, self.profile);
-        for family in drafts.menu(self.profile) {
+        let menu = drafts.menu(self.profile);
+        if self.model.takes_batches() {
+            self.try_schedules(cone, &drafts, &menu.concat(), tried)?;
+        }
+        for family in menu {
             let (mut least_cost, mut least_bytes) = (f64::INFINITY, f64::INFINITY);
             for schedule in &family {
-                let Some(priced) = self.try_schedule(cone, &drafts, schedule, tried)? else { continue };
+                let priced = self.try_schedule(cone, &drafts, schedule, tried)?;
+                let Some(priced) = priced.filter(|priced| self.fits(priced)) else { continue };
                 let Priced { cost, bytes, .. } = *priced;
                 let saves_memory = self.rent > 0.0 && bytes * limits.worse < least_bytes;
                 (least_cost, least_bytes, best) = (least_cost.min(cost), least_bytes.min(bytes), best.min(cost));
@@ -135,9 +151,13 @@ impl<'a> Pricer<'a> {
                 }
             }
         }
+        let is_too_large = |(_, priced): &(_, Option<Arc<Priced>>)| priced.as_ref().is_some_and(|it| !self.fits(it));
+        if self.profile.forms.items == Items::Boxes && tried.iter().any(is_too_large) {
+            drafts.wholes().try_for_each(|whole| self.shrink(cone, drafts, whole, tried))?;
+        }
         // The other drafts get the fastest cut and, under a rent, the smallest.
         for rent in [0.0, if self.rent > 0.0 { f32::MAX.into() } else { 0.0 }] {
-            let Some(best) = cheapest(tried, rent) else { break };
+            let Some(best) = self.cheapest(tried, rent) else { break };
             for schedule in drafts.redrafted(&best.schedule) {
                 self.try_schedule(cone, &drafts, &schedule, tried)?;
             }
@@ -145,7 +165,23 @@ impl<'a> Pricer<'a> {
         Ok(())
     }
 
-    /// `cone` in `schedule`, which is added to `tried` if it is new. Only then are the `drafts` looked at.
+    /// Halves the box of `schedule` until its locals fit, each time along the axis that frees most for the cost.
+    fn shrink(&self, cone: &Arc<Cone>, drafts: &Drafts, mut schedule: Schedule, tried: &mut Tried) -> Result<()> {
+        // No box has smaller locals than a single element, so most fused kernels that cannot fit end here.
+        let least = Schedule { tile: vec![1; schedule.tile.len()], ..schedule.clone() };
+        if self.try_schedule(cone, &drafts, &least, tried)?.is_some_and(|least| !self.fits(&least)) {
+            return Ok(());
+        }
+        loop {
+            let halves = self.try_schedules(cone, &drafts, &drafts.halved(&schedule, self.profile), tried)?;
+            let burden = |priced: &Priced| priced.cost.max(1.0) * priced.local_bytes as f64;
+            match halves.into_iter().flatten().min_by(|a, b| burden(a).total_cmp(&burden(b))) {
+                Some(best) if !self.fits(&best) => schedule = best.schedule.clone(),
+                _ => return Ok(()),
+            }
+        }
+    }
+
     fn try_schedule(
         &self,
         cone: &Arc<Cone>,
@@ -153,29 +189,52 @@ impl<'a> Pricer<'a> {
         schedule: &Schedule,
         tried: &mut Tried,
     ) -> Result<Option<Arc<Priced>>> {
-        if let Some((_, known)) = tried.iter().find(|(other, _)| other == schedule) {
-            return Ok(known.clone());
+        Ok(self.try_schedules(cone, drafts, std::slice::from_ref(schedule), tried)?.pop().flatten())
+    }
+
+    /// `cone` in each of `schedules`. The new ones are priced in one batch and added to `tried`. Only for those are
+    /// the `drafts` looked at.
+    fn try_schedules(
+        &self,
+        cone: &Arc<Cone>,
+        drafts: &impl Deref<Target = Drafts>,
+        schedules: &[Schedule],
+        tried: &mut Tried,
+    ) -> Result<Vec<Option<Arc<Priced>>>> {
+        let (mut places, mut new, target) = (Vec::new(), Vec::new(), &self.profile.target);
+        for schedule in schedules {
+            let place = tried.iter().position(|(other, _)| other == schedule).unwrap_or(tried.len());
+            places.push(place);
+            if place == tried.len() {
+                tried.push((schedule.clone(), None));
+                let kernel = drafts.kernel(schedule, self.profile);
+                new.extend(kernel.map(|kernel| (place, KernelFeatures::of(&kernel, self.profile), kernel)));
+            }
         }
-        let mut priced = None;
-        if let Some(kernel) = drafts.kernel(schedule, self.profile) {
-            let features = KernelFeatures::of(&kernel, self.profile);
-            let workers = features.items.min(self.profile.target.threads as f64);
-            priced = Some(Arc::new(Priced {
+        let infos = Vec::from_iter(new.iter().map(|(_, features, kernel)| KernelInfo { kernel, features, target }));
+        let costs = if new.is_empty() { Vec::new() } else { checked_costs(self.model, &infos)? };
+        for ((place, features, kernel), cost) in new.iter().zip(costs) {
+            tried[*place].1 = Some(Arc::new(Priced {
                 cone: cone.clone(),
-                schedule: schedule.clone(),
-                cost: checked_cost(self.model, &kernel, &features, &self.profile.target)?,
-                bytes: features.bytes_written + features.local_bytes * workers,
+                schedule: tried[*place].0.clone(),
+                cost,
+                bytes: features.bytes_written + features.local_bytes * features.items.min(target.threads as f64),
+                local_bytes: kernel.local_bytes(),
                 kernel: OnceLock::new(),
                 cost_in_place: OnceLock::new(),
             }));
         }
-        tried.push((schedule.clone(), priced.clone()));
-        Ok(priced)
+        Ok(places.into_iter().map(|place| tried[place].1.clone()).collect())
     }
-}
 
-/// The first of `tried` with the least cost and rent.
-fn cheapest(tried: &Tried, rent: f64) -> Option<Arc<Priced>> {
-    let charged = |priced: &Priced| priced.cost + rent * priced.bytes;
-    tried.iter().filter_map(|(_, priced)| priced.as_ref()).min_by(|a, b| charged(a).total_cmp(&charged(b))).cloned()
+    fn fits(&self, priced: &Priced) -> bool {
+        self.profile.has_room(priced.local_bytes)
+    }
+
+    /// The first of `tried` that fits, with the least cost and rent.
+    fn cheapest(&self, tried: &Tried, rent: f64) -> Option<Arc<Priced>> {
+        let charged = |priced: &Priced| priced.cost + rent * priced.bytes;
+        let fitting = tried.iter().filter_map(|(_, priced)| priced.as_ref()).filter(|priced| self.fits(priced));
+        fitting.min_by(|a, b| charged(a).total_cmp(&charged(b))).cloned()
+    }
 }

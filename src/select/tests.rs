@@ -76,7 +76,14 @@ fn parse(source: &str) -> Program {
 fn with_context<T>(region: &Prepared, model: &dyn CostModel, job: impl FnOnce(Context<'_>) -> T) -> T {
     let (profile, cancel) = (Options::default().profile().unwrap(), AtomicBool::new(false));
     let read_only = vec![true; region.inputs.len()];
-    job(Context { region, pricer: &Pricer::new(&profile, model), read_only: &read_only, watch: &Watch(&cancel) })
+    let program = &Program::default();
+    job(Context {
+        program,
+        region,
+        pricer: &Pricer::new(&profile, model),
+        read_only: &read_only,
+        watch: &Watch(&cancel),
+    })
 }
 
 /// The kernels that search picks.

@@ -10,7 +10,7 @@ use crate::cost::CostModel;
 use crate::kernel::profile::Items;
 use crate::kernel::{Cone, Drafts, Profile, Schedule};
 
-/// Every distinct kernel of `cone`, cheapest first. With `wide`, there are also tiles that the menu
+/// Every distinct kernel of `cone` whose locals fit, cheapest first. With `wide`, there are also tiles that the menu
 /// leaves out because they could never win.
 pub(crate) fn schedules(
     cone: &Arc<Cone>,
@@ -32,7 +32,8 @@ pub(crate) fn schedules(
     }
     let (mut seen, mut all) = (FxHashSet::default(), Vec::new());
     for schedule in menu {
-        if let Some(kernel) = drafts.kernel(&schedule, profile).map(Arc::new).filter(|new| seen.insert(new.clone())) {
+        let kernel = drafts.kernel(&schedule, profile).filter(|kernel| profile.has_room(kernel.local_bytes()));
+        if let Some(kernel) = kernel.map(Arc::new).filter(|new| seen.insert(new.clone())) {
             all.push(Arc::new(Priced::scheduled(cone.clone(), schedule, kernel, model, profile)?));
         }
     }

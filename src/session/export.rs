@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{bail, ensure};
 use crate::ir::Program;
 use crate::native::{Compiler, Emitted, available_threads, library};
+use crate::pipeline::tuning;
 use crate::report::Report;
 use crate::run::process::ScratchFolder;
 use crate::run::{OutputFolder, cache};
@@ -87,10 +88,11 @@ pub fn write_c_library(
     let ((compiler, processor), mut files) = (library.compiler()?, OutputFolder::new(&folder)?);
     let mut options = options.clone();
     options.emitter = Emitter::Native;
-    options.vector_bytes = options.vector_bytes.or(Some(compiler.vector_bytes()));
+    options.vector_bytes = options.vector_bytes.or(options.machine.vector_bytes).or(Some(compiler.vector_bytes()));
     options.dot_product = Some(compiler.dot_product());
     if processor.is_none() {
-        options.threads = options.threads.or(Some(available_threads()));
+        options.threads = options.asked_threads().or(Some(available_threads()));
+        options.tuned = options.tuned.or_else(|| Some(tuning::folder(library.cache.as_ref()?)));
     }
     let optimized = crate::pipeline::schedules(program, &options)?;
 

@@ -1,21 +1,18 @@
 //! The keys under which whole builds are cached. Making one starts no process, and parses nothing.
 
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read};
+use std::fs;
+use std::io::{self, Read};
 use std::path::PathBuf;
 
 use xxhash_rust::xxh3::Xxh3;
 
 use super::SessionOptions;
-use crate::run::{cache, compiler};
+use crate::run::{cache, compiler, processor};
 
 /// A hash of the crate's source and stock rules, from `build.rs`.
 pub(super) const THIS_EGGJA: &str = env!("EGGJA_SOURCE_HASH");
 /// How much of a file is hashed at a time: little enough to stay in a core's cache.
 const CHUNK_BYTES: usize = 1 << 16;
-/// The fields of `/proc/cpuinfo` that tell what a processor can run, on x86, Arm, POWER and RISC-V.
-const PROCESSOR_FIELDS: [&str; 8] =
-    ["model name", "model", "flags", "Features", "CPU implementer", "CPU part", "cpu", "isa"];
 
 /// A hash of all that `reader` holds.
 pub(super) fn content(mut reader: impl Read) -> io::Result<u128> {
@@ -34,21 +31,15 @@ pub(super) fn settings(options: &SessionOptions) -> Option<String> {
         return None;
     }
     (plain.cancel, plain.progress) = Default::default();
-    let described = format!("{plain:?} {:?} {}", plain.target().ok()?, processor()?);
+    // The folder changes whenever tuning keeps a choice, which may be for this model.
+    let tuned = plain.tuned.take().and_then(|folder| fs::metadata(folder).ok()?.modified().ok());
+    let described = format!("{plain:?} {:?} {} {tuned:?}", plain.target().ok()?, processor()?);
     let mut parts = vec![THIS_EGGJA, &described];
     // A rule may use anything that its file defines.
     parts.extend(plain.rules.iter().map(|rule| &*rule.0.file.1));
     parts.dedup_by(|a, b| std::ptr::eq(*a, *b));
     let compiler = compiler_files(options.c_compiler.as_deref());
     Some(cache::digest(&Vec::from_iter(parts.into_iter().chain([&*compiler]).map(str::as_bytes))))
-}
-
-fn processor() -> Option<String> {
-    let lines = BufReader::new(File::open("/proc/cpuinfo").ok()?).lines().map_while(Result::ok);
-    let is_telling =
-        |line: &String| line.split_once(':').is_some_and(|(field, _)| PROCESSOR_FIELDS.contains(&field.trim()));
-    let first: String = lines.take_while(|line| !line.is_empty()).filter(is_telling).collect();
-    (!first.is_empty()).then_some(first)
 }
 
 /// The words of the compiler's command, with the size and the time of change of each that is a file.

@@ -31,9 +31,10 @@ use crate::import::LoadOptions;
 pub use crate::import::outline::{Extent, Port};
 use crate::ir::{Program, Size, Tensor, TensorType};
 use crate::native::{self, Compiler, Interface, Workers};
+use crate::pipeline::tuning;
 use crate::plan::Plan;
 use crate::run::{PlanEngine, cache};
-use crate::{Emitter, Error, Options, Result};
+use crate::{Emitter, Error, Optimized, Options, Result};
 
 /// The builds that a session keeps loaded. One that it has dropped is found in the cache again.
 const MOST_BUILDS: usize = 64;
@@ -71,7 +72,8 @@ impl SessionOptions {
         let mut options = self.optimizer.clone();
         let available = native::available_threads();
         options.emitter = Emitter::Native;
-        options.threads = Some(options.threads.map_or(available, |threads| threads.min(available)));
+        options.threads = Some(options.asked_threads().map_or(available, |threads| threads.min(available)));
+        options.tuned = options.tuned.or_else(|| Some(tuning::folder(self.cache.as_ref()?)));
         options.target()?;
         Ok(options)
     }
@@ -167,6 +169,12 @@ impl Session {
         let weights = Vec::from_iter(checked.weights().iter().cloned().map(Into::into));
         let builds = Build::new(&[(checked.plan(), &weights)], &options.compiler()?, None, &[], &planning)?;
         Ok(Self::of_builds(builds, &planning))
+    }
+
+    /// Builds what the optimizer has just made, and so verified. Its weights are packed as a stream.
+    pub(crate) fn from_optimized(optimized: &Optimized, options: &SessionOptions) -> Result<Self> {
+        let (planning, plans) = (options.planning()?, plans(std::slice::from_ref(optimized)));
+        Ok(Self::of_builds(Build::new(&plans, &options.compiler()?, None, &[], &planning)?, &planning))
     }
 
     /// The inputs, in order.

@@ -1,7 +1,7 @@
 //! An index read from data is checked in every form of kernel, on every engine and back end.
 
 use eggja::import::{LoadOptions, draw_inputs, text};
-use eggja::run::{PlanEngine, Toolchain};
+use eggja::run::PlanEngine;
 use eggja::{Backend, ErrorKind, Options, Tensor};
 
 /// Every input but the first two is an index into an axis of 300.
@@ -26,7 +26,7 @@ const PROGRAM: &str = "
 fn an_index_out_of_bounds_is_an_error_wherever_it_is_used() {
     let program = text::parse(PROGRAM, "bounds.eggja", &LoadOptions::default()).unwrap();
     let valid = draw_inputs(&program, 0).unwrap();
-    let toolchain = Toolchain::find().unwrap().cache_in(format!("{}/builds", env!("CARGO_TARGET_TMPDIR")));
+    let toolchain = crate::property::unoptimizing();
     let mut unnoticed = Vec::new();
     for backend in [Backend::C, Backend::Multicore, Backend::OpenCl] {
         let mut options = Options::default();

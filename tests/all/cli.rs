@@ -334,7 +334,8 @@ fn every_back_end_gets_through_the_futhark_compiler() {
         );
         assert!(String::from_utf8(shell.read(&format!("{backend}/program.h"))).unwrap().contains("futhark_entry_main"));
     }
-    assert!(shell.succeed("run p.eggja --backend opencl --verify").contains("verified"));
+    let run = shell.command("run p.eggja --backend opencl --verify --cc").arg("clang -O0").output().unwrap();
+    assert!(expect(0, run).0.contains("verified"));
 }
 
 #[test]

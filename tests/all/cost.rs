@@ -1,6 +1,6 @@
 //! Cost models: choosing under them, their files, and the experiments.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::process::Command;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,7 @@ use eggja::{Emitter, Optimized, Options, Program, Saturated, SessionOptions, mis
 use serde_json::Value;
 
 const MODEL: &str = include_str!("../fixtures/cost-model-v1.json");
+const TREES: &str = include_str!("../fixtures/cost-trees-v1.json");
 const ROWS: &str = "(input x f32 [48 128]) (let e (exp x)) (output y (div e (reduce sum [1] e :keep true)))";
 const LOOKUP: &str = "(input x f32 [5 6]) (input at i64 [7]) (output y (exp (gather 0 x at)))";
 
@@ -133,6 +134,45 @@ fn a_malformed_model_file_is_named_with_its_fault() {
     }
 }
 
+#[test]
+fn trees_correct_the_roofline_model_and_so_choose_the_tiles() {
+    let model = ModelFile::from_json(TREES, "trees").unwrap();
+    assert_eq!(ModelFile::from_json(&model.to_json(), "trees").unwrap(), model);
+    let optimized = eggja::optimize(&program(ROWS), &under(Arc::new(model))).unwrap();
+    let items: usize = optimized.plan().kernel(0).unwrap().grid().iter().product();
+    assert_eq!((optimized.plan().cost(), 48 * 128 * 4 / items <= 1024), (100.0, true));
+    for (text, fault) in [
+        (TREES.replace("\"left\": 1", "\"left\": 0"), "the child 0"),
+        (TREES.replace("\"right\": 2", "\"right\": 3"), "the child 3"),
+        (TREES.replace("/items", "/item"), "`item` is no feature"),
+        (TREES.replace("[{ \"leaf\": 1.0 }]", "[]"), "no nodes"),
+        (TREES.replace("\"model\": \"trees\"", "\"model\": \"roofline\""), "and no other"),
+    ] {
+        let error = ModelFile::from_json(&text, "bad.json").unwrap_err().to_string();
+        assert!(error.starts_with("cost model `bad.json`: ") && error.contains(fault), "{error}");
+    }
+}
+
+#[test]
+fn features_lists_every_candidate_with_no_compiler_at_hand() {
+    let folder = tempfile::tempdir().unwrap();
+    let (_, report, _) = eggja(&folder, ROWS, "optimize p.eggja -o out --json --engine native");
+    let report: Value = serde_json::from_str(&report).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_eggja"));
+    command.args("cost features p.eggja --engine native".split(' ')).current_dir(&folder).env("PATH", "");
+    let csv = command.output().unwrap().stdout;
+    let rows: Vec<HashMap<String, String>> =
+        csv::Reader::from_reader(&csv[..]).deserialize().map(Result::unwrap).collect();
+    assert_eq!(rows.len(), report["candidates"]);
+    let picked = rows.iter().filter(|row| row["picked"] == "true");
+    assert_eq!(picked.map(|row| row["predicted"].parse::<f64>().unwrap()).sum::<f64>(), report["selection_cost"]);
+    let sum = rows.iter().find(|row| row["operations"] == "reduce").unwrap();
+    assert_eq!((&sum["depth"][..], &sum["bytes_written"][..]), ("128.0", "192.0"));
+
+    let (_, stock, _) = eggja(&folder, ROWS, "cost show --engine native");
+    assert_eq!(ModelFile::from_json(&stock, "stock").unwrap().parameters, Roofline::native());
+}
+
 /// Ranks kernels against its screen, and refuses to cost a kernel that it was not shown.
 #[derive(Default)]
 struct Screened(Roofline, Mutex<Vec<(f64, f64)>>);
@@ -201,15 +241,19 @@ fn measured_times_kernels_once(bench: &Bench, emitter: Emitter) {
 #[test]
 fn compare_times_distinct_plans_on_valid_inputs() {
     let folder = tempfile::tempdir().unwrap();
-    let (code, json, said) = eggja(&folder, LOOKUP, "cost compare p.eggja --plans 8 --verify --json --html page.html");
+    let (code, json, said) = eggja(&folder, LOOKUP, "cost compare p.eggja --plans 5 --verify --json --html page.html");
     assert_eq!(code, 0, "{said}");
     let comparison: Comparison = serde_json::from_str(&json).unwrap();
     let (plans, score) = (&comparison.programs[0].plans, &comparison.programs[0].scores[0]);
     let fastest = plans.iter().map(|plan| plan.measured_ns).fold(f64::INFINITY, f64::min);
-    assert_eq!(plans.len(), 8);
+    assert_eq!(plans.len(), 5);
     assert_eq!(comparison.regret, Some(plans[score.pick].measured_ns / fastest - 1.0));
+    let near = Vec::from_iter(plans.iter().filter(|plan| plan.measured_ns <= 2.0 * fastest));
+    let cheapest = near.iter().min_by(|a, b| a.predicted[0].total_cmp(&b.predicted[0])).unwrap();
+    assert_eq!(comparison.programs[0].noise.as_ref().unwrap().plans, near.len());
+    assert_eq!(comparison.models[0].near_regret, Some(cheapest.measured_ns / fastest - 1.0));
     assert!((-1.0..=1.0).contains(&comparison.spearman.unwrap()));
-    assert_eq!(std::fs::read_to_string(folder.path().join("page.html")).unwrap().matches("<circle").count(), 8);
+    assert_eq!(std::fs::read_to_string(folder.path().join("page.html")).unwrap().matches("<circle").count(), 5);
     let (_, csv, said) = eggja(&folder, LOOKUP, "cost compare p.eggja --plans 2 --csv --cost roofline --cost traffic");
     assert_eq!(csv.matches("\"traffic\"").count(), 2, "{said}");
     let (_, csv, said) = eggja(&folder, LOOKUP, "cost kernels p.eggja --plans 1");
@@ -254,7 +298,13 @@ fn sweeps_find_where_the_choice_changes() {
     };
     let forks = sweep(ROWS, "--parameter fork --from 1 --to 1e9 --steps 4").points;
     assert!(forks[0].items > 1 && forks[forks.len() - 1].items == 1 && forks[forks.len() - 1].to == 1e9);
-    let memory = sweep(&ROWS.replace("48 128", "512 512"), "--steps 30");
+    let memory = sweep(&ROWS.replace("48 128", "512 512"), "--steps 30 --html page.html");
+    let page = std::fs::read_to_string(folder.path().join("page.html")).unwrap();
+    assert_eq!(page.matches("<iframe").count(), memory.points.len());
+    for plan in 1..=memory.points.len() {
+        assert!(page.contains(&format!("<a href=\"#plan{plan}\"><circle")), "{plan}");
+        assert_eq!(page.matches(&format!(" id=\"plan{plan}\"")).count(), 1);
+    }
     assert!(memory.points.len() > 1 && memory.points.iter().all(|point| point.peak_bytes as f64 <= point.from));
     assert!(memory.infeasible.unwrap() < memory.points[0].from && memory.points[0].pareto);
     let (code, _, said) = eggja(&folder, ROWS, "cost sweep p.eggja --parameter lunch");

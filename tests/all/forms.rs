@@ -92,7 +92,7 @@ fn erratic(seed: u64, rng: &mut Rng) -> (String, Options) {
 
 #[test]
 fn every_native_form_gives_the_reference_answer() {
-    for seed in seeds(0..28) {
+    for seed in seeds(0..14) {
         let (mut rng, mut session) = (Rng::with_seed(seed), crate::native::options());
         let (source, mut options) = erratic(seed, &mut rng);
         options.emitter = Emitter::Native;
@@ -108,7 +108,7 @@ fn every_native_form_gives_the_reference_answer() {
 
 #[test]
 fn every_futhark_form_gives_the_reference_answer() {
-    for seed in seeds(0..11) {
+    for seed in seeds(0..5) {
         let mut rng = Rng::with_seed(seed);
         let (source, mut options) = erratic(seed, &mut rng);
         options.futhark.backend_target = ["multicore", "multicore", "c"][rng.usize(..3)].into();

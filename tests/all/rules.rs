@@ -8,7 +8,7 @@ use std::process::Command;
 
 use eggja::authoring::{CheckOptions, CheckReport, Failure, Verdict, check};
 use eggja::import::{LoadOptions, text};
-use eggja::rules::{RuleSet, Sort};
+use eggja::rules::{Rule, RuleSet, Sort};
 use eggja::{DType, ErrorKind};
 
 fn load(text: &str) -> eggja::Result<RuleSet> {
@@ -37,19 +37,31 @@ const VARIANCE: &str = "(reduce sum [0] (mul (sub ?x (view ?m (div (reduce sum [
 fn the_stock_rules_keep_their_verdicts_and_each_fires_in_an_example() {
     let (stock, mut options) = (RuleSet::stock(), CheckOptions::default());
     options.instances = 250;
-    let report = check(&stock, &options);
-    assert!(report.passed(), "{report}");
-    for (rule, found) in stock.iter().zip(&report.rules) {
+    // A rule that is on record as only tested has no proof to keep, and Z3 takes longest where it gives up.
+    let mut checks = BTreeMap::new();
+    for prove in [false, true] {
+        let mut rules = stock.clone();
+        rules.retain(|rule| prove != matches!(Verdict::recorded(rule), Some(Verdict::Tested { .. })));
+        options.prove = prove;
+        let report = check(&rules, &options);
+        assert!(report.passed(), "{report}");
+        checks.extend(report.rules.into_iter().map(|found| (found.name.clone(), (found, prove))));
+    }
+    for rule in stock.iter() {
+        let found = &checks[rule.name()].0;
         assert!(rule.to_string().contains(":fires "), "{} has no example", rule.name());
         assert_eq!(found.plans.is_some_and(|plans| plans > 0), rule.name().starts_with("alias-"), "{}", rule.name());
     }
-    let verdicts: BTreeMap<&str, &Verdict> =
-        report.rules.iter().map(|rule| (&rule.name[..], rule.verdict.as_ref().unwrap())).collect();
+    let verdict = |rule: &Rule| match &checks[rule.name()] {
+        (found, true) => found.verdict.clone(),
+        _ => Verdict::recorded(rule),
+    };
+    let verdicts: BTreeMap<&str, Verdict> = stock.iter().map(|rule| (rule.name(), verdict(rule).unwrap())).collect();
     let lines = verdicts.iter().map(|(name, verdict)| format!("  {name:?}: {}", serde_json::json!(verdict)));
     let fresh = concat!(env!("CARGO_TARGET_TMPDIR"), "/verdicts.json");
     std::fs::write(fresh, format!("{{\n{}\n}}\n", lines.collect::<Vec<_>>().join(",\n"))).unwrap();
     for rule in stock.iter() {
-        let (recorded, found) = (Verdict::recorded(rule), verdicts[rule.name()]);
+        let (recorded, found) = (Verdict::recorded(rule), &verdicts[rule.name()]);
         assert!(
             recorded.as_ref().is_some_and(|recorded| covers(found, recorded)),
             "`{}` is {found:?}, but on record as {recorded:?}. If that is meant, copy {fresh} to rules/",

@@ -148,7 +148,8 @@ impl Evaluation<'_> {
         match self.errors {
             _ if total > self.format.greatest() => UNKNOWN,
             Errors::Own => terms * self.rounding(total),
-            Errors::Allowed => self.rounding(total),
+            // The centre is itself summed in `f64`, which for an `f64` of many terms is the larger error.
+            Errors::Allowed => self.rounding(total) + terms * f64::EPSILON * total,
         }
     }
 

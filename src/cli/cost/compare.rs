@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use eggja::cost::CostModel;
-use eggja::experiment::{self, Bench, Comparison, KernelTimes, Measured};
+use eggja::experiment::{self, Bench, Comparison, KernelTimes, Measured, Score};
 use eggja::{Options, Program, Result, Tensor, import};
 
-use super::{EngineArgs, FormatArgs, check_writable, percent, table, watched};
-use crate::cli::args::{self, LoadArgs, OptimizerArgs};
+use super::{EngineArgs, FormatArgs, blame, check_writable, percent, read_programs, table, watched};
+use crate::cli::args::{LoadArgs, OptimizerArgs};
 use crate::cli::{console, units};
 
 /// Time good and bad plans of each program, and score each --cost model against the times
@@ -40,6 +40,9 @@ struct TrialArgs {
     #[arg(long, value_name = "N", default_value_t = Bench::DEFAULT_PLANS as u16)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=1000))]
     plans: u16,
+    /// Draw plans that are predicted at most this many times dearer than the pick
+    #[arg(long, value_name = "FACTOR", default_value_t = Bench::DEFAULT_WITHIN, value_parser = parse_factor)]
+    within: f64,
     /// The seed of the drawn plans and inputs
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -49,6 +52,10 @@ struct TrialArgs {
     load: LoadArgs,
     #[command(flatten)]
     optimizer: OptimizerArgs,
+}
+
+fn parse_factor(text: &str) -> Result<f64, &'static str> {
+    text.parse().ok().filter(|factor| *factor >= 1.0).ok_or("expected a number, 1 or more")
 }
 
 /// All that a trial needs, read before anything is built, so that bad input costs no time.
@@ -65,16 +72,9 @@ impl TrialArgs {
     fn read(&self) -> Result<Trial> {
         // The models are made below, once the engine is known.
         let without_cost = OptimizerArgs { cost: Vec::new(), ..self.optimizer.clone() };
-        let (mut options, mut load) = (without_cost.options()?, self.load.options()?);
-        let donations = std::mem::take(&mut load.donations);
-        let read = |path: &PathBuf| Ok((path.display().to_string(), args::load(path, &load)?));
-        let mut programs = self.programs.iter().map(read).collect::<Result<Vec<_>>>()?;
-        // An input is donated in each program that has it, and some program must.
-        for input in &donations {
-            let tries = programs.iter_mut().map(|(name, program)| program.donate(input).map_err(blame(name)));
-            tries.reduce(Result::or).transpose()?;
-        }
-        let bench = self.engine.bench(&mut options)?.plans(self.plans.into()).seed(self.seed);
+        let (mut options, load) = (without_cost.options()?, self.load.options()?);
+        let programs = read_programs(&self.programs, &load)?;
+        let bench = self.engine.bench(&mut options)?.plans(self.plans.into()).within(self.within).seed(self.seed);
         options.futhark.target_version =
             self.optimizer.futhark.target_version.unwrap_or(options.futhark.target_version);
         let names = if self.optimizer.cost.is_empty() { &["roofline".into()] } else { &self.optimizer.cost[..] };
@@ -105,10 +105,6 @@ impl Trial {
     }
 }
 
-fn blame(name: &str) -> impl Fn(eggja::Error) -> eggja::Error {
-    move |error| console::blame(name, error.kind(), error)
-}
-
 pub fn compare(args: &CompareArgs) -> Result<()> {
     args.format.html.iter().try_for_each(check_writable)?;
     let trial = args.trial.read()?;
@@ -131,6 +127,7 @@ pub fn kernels(args: &KernelsArgs) -> Result<()> {
 
 fn tables(comparison: &Comparison) -> String {
     let correlation = |value: Option<f64>| value.map_or("none".into(), |value| format!("{value:.2}"));
+    let regret = |value: Option<f64>| value.map_or("none".into(), percent);
     let row = |start: &[&str], rest: Vec<String>| start.iter().map(|&cell| cell.into()).chain(rest).collect::<Vec<_>>();
     let mut text = String::new();
     for program in &comparison.programs {
@@ -146,16 +143,21 @@ fn tables(comparison: &Comparison) -> String {
                 costs.collect(),
             ));
         }
-        rows.push(row(
-            &["spearman", "", "", ""],
-            program.scores.iter().map(|score| correlation(score.spearman)).collect(),
-        ));
-        rows.push(row(&["regret", "", "", ""], program.scores.iter().map(|score| percent(score.regret)).collect()));
-        text += &format!("{}\n{}\n", program.name, table(&rows, 1));
+        let mut line = |name: &str, cell: &dyn Fn(&Score) -> String| {
+            rows.push(row(&[name, "", "", ""], program.scores.iter().map(cell).collect()));
+        };
+        line("spearman", &|score| correlation(score.spearman));
+        line("regret", &|score| percent(score.regret));
+        line("near spearman", &|score| correlation(score.near_spearman));
+        line("near regret", &|score| regret(score.near_regret));
+        let noise = program.noise.as_ref().map_or(String::new(), |noise| format!("{noise}\n"));
+        text += &format!("{}\n{}{noise}\n", program.name, table(&rows, 1));
     }
-    let mut rows = vec![row(&["model", "spearman", "regret"], Vec::new())];
+    let mut rows = vec![row(&["model", "spearman", "regret", "near spearman", "near regret"], Vec::new())];
     for model in &comparison.models {
-        rows.push(vec![model.name.clone(), correlation(model.spearman), model.regret.map_or("none".into(), percent)]);
+        let near = [correlation(model.near_spearman), regret(model.near_regret)];
+        rows.push([[model.name.clone(), correlation(model.spearman), regret(model.regret)].as_slice(), &near].concat());
     }
-    text + &table(&rows, 1) + "\nA model's column holds its costs, and * marks its pick."
+    text + &table(&rows, 1)
+        + "\nA model's column holds its costs, and * marks its pick. Near plans are within twice the best time."
 }

@@ -2,15 +2,17 @@
 
 mod calibrate;
 mod compare;
+mod features;
 mod sweep;
 
 use std::path::{Path, PathBuf};
 
 use eggja::experiment::Bench;
+use eggja::import::LoadOptions;
 use eggja::run::{Toolchain, write_file};
-use eggja::{Backend, Emitter, Error, ErrorKind, Options, Result, SessionOptions};
+use eggja::{Backend, Emitter, Error, ErrorKind, Options, Program, Result, SessionOptions};
 
-use super::args::one_of;
+use super::args::{self, one_of};
 use super::console;
 
 /// Calibrate, compare and sweep cost models
@@ -24,7 +26,9 @@ pub struct Args {
 enum Command {
     Calibrate(calibrate::Args),
     Compare(compare::CompareArgs),
+    Features(features::Args),
     Kernels(compare::KernelsArgs),
+    Show(ShowArgs),
     Sweep(sweep::Args),
 }
 
@@ -32,9 +36,28 @@ pub fn run(args: &Args) -> Result<()> {
     match &args.command {
         Command::Calibrate(args) => calibrate::run(args),
         Command::Compare(args) => compare::compare(args),
+        Command::Features(args) => features::run(args),
         Command::Kernels(args) => compare::kernels(args),
+        Command::Show(args) => show(args),
         Command::Sweep(args) => sweep::run(args),
     }
+}
+
+/// Print the roofline model for an engine as a model file, to edit or to add trees to
+#[derive(clap::Args)]
+struct ShowArgs {
+    /// The engine that it is for
+    #[arg(long, default_value = "futhark", value_parser = one_of(Emitter::ALL, Emitter::name))]
+    engine: Emitter,
+    /// The Futhark back end
+    #[arg(long, default_value_t = Backend::Multicore, value_parser = one_of(Backend::ALL, Backend::name))]
+    backend: Backend,
+}
+
+fn show(args: &ShowArgs) -> Result<()> {
+    let mut options = Options::default();
+    (options.emitter, options.futhark.backend_target) = (args.engine, args.backend.name().into());
+    console::say(eggja::experiment::roofline("roofline", &options)?.to_json().trim_end())
 }
 
 #[derive(clap::Args)]
@@ -71,8 +94,25 @@ impl EngineArgs {
     }
 }
 
+/// Each program with its name. An input is donated in each program that has it, and some program must.
+fn read_programs(paths: &[PathBuf], load: &LoadOptions) -> Result<Vec<(String, Program)>> {
+    let mut load = load.clone();
+    let donations = std::mem::take(&mut load.donations);
+    let read = |path: &PathBuf| Ok((path.display().to_string(), args::load(path, &load)?));
+    let mut programs = paths.iter().map(read).collect::<Result<Vec<_>>>()?;
+    for input in &donations {
+        let tries = programs.iter_mut().map(|(name, program)| program.donate(input).map_err(blame(name)));
+        tries.reduce(Result::or).transpose()?;
+    }
+    Ok(programs)
+}
+
+fn blame(name: &str) -> impl Fn(Error) -> Error {
+    move |error| console::blame(name, error.kind(), error)
+}
+
 /// Does `work` with a bench that shows its progress on a terminal.
-fn watched<T>(bench: Bench, subject: String, work: impl FnOnce(Bench) -> T) -> T {
+pub fn watched<T>(bench: Bench, subject: String, work: impl FnOnce(Bench) -> T) -> T {
     let spinner = console::spinner(&subject);
     let line = spinner.clone();
     let result = work(bench.progress(move |step| line.set_message(format!("{subject}: {step}"))));

@@ -1,7 +1,11 @@
 //! `eggja cost sweep`.
 
+use std::sync::Arc;
+
+use eggja::cost::ModelFile;
 use eggja::experiment::{self, Sweep};
-use eggja::{Error, ErrorKind, Options, Result, Saturated};
+use eggja::report::explain::Explanation;
+use eggja::{Error, ErrorKind, Options, Program, Result, Saturated};
 
 use super::{FormatArgs, check_writable, table};
 use crate::cli::args::{self, OptimizerArgs, ProgramArgs};
@@ -42,14 +46,36 @@ fn parse_value(text: &str) -> Result<f64, &'static str> {
 
 pub fn run(args: &Args) -> Result<()> {
     args.format.html.iter().try_for_each(check_writable)?;
-    let sweep = args::watched(&args.optimizer.options()?, |options| args.sweep(options))?;
-    args.format.show(&text(&sweep), &sweep.to_json(), &sweep.to_csv(), &sweep.to_html())
+    let (sweep, explanations) = args::watched(&args.optimizer.options()?, |options| -> Result<_> {
+        let program = args.program.load()?;
+        let sweep = args.sweep(&program, options)?;
+        let shown = sweep.points.iter().filter(|_| args.format.html.is_some());
+        let explanations =
+            shown.map(|point| args.explain(&program, options, point.from)).collect::<Result<Vec<_>>>()?;
+        Ok((sweep, explanations))
+    })?;
+    args.format.show(&text(&sweep), &sweep.to_json(), &sweep.to_csv(), &sweep.to_html_explained(&explanations))
 }
 
 impl Args {
-    fn sweep(&self, options: &Options) -> Result<Sweep> {
+    fn model(&self, options: &Options) -> Result<ModelFile> {
+        experiment::roofline(self.optimizer.cost.first().map_or("roofline", String::as_str), options)
+    }
+
+    /// Explains the plan that is chosen where the parameter has this `value`.
+    fn explain(&self, program: &Program, options: &Options, value: f64) -> Result<Explanation> {
+        let mut options = options.clone();
+        if self.parameter == Sweep::MEMORY_LIMIT {
+            options.memory_limit = Some(value as usize);
+        } else {
+            options.cost = Some(Arc::new(self.model(&options)?.with(&self.parameter, value)?));
+        }
+        eggja::explain(program, &options).map_err(|error| self.program.blame(error))
+    }
+
+    fn sweep(&self, program: &Program, options: &Options) -> Result<Sweep> {
         let (name, range, blame) = (&self.parameter, self.from.zip(self.to), |error| self.program.blame(error));
-        let saturate = || Saturated::new(&self.program.load()?, options).map_err(blame);
+        let saturate = || Saturated::new(program, options).map_err(blame);
         if name == Sweep::MEMORY_LIMIT {
             let limits = range.map(|range| Vec::from_iter(self.values(range).map(|limit| limit.round() as usize)));
             return match limits {
@@ -57,7 +83,7 @@ impl Args {
                 None => Sweep::descend(&saturate()?, options, self.steps.into()).map_err(blame),
             };
         }
-        let model = experiment::roofline(self.optimizer.cost.first().map_or("roofline", String::as_str), options)?;
+        let model = self.model(options)?;
         let own = model.parameters.parameter(name)?;
         let range = match range {
             Some(range) => range,

@@ -114,6 +114,15 @@ pub(crate) struct Forms {
 }
 
 impl Forms {
+    /// The registers that a tile leaves for a scalar and for the compiler's own use.
+    const SPARE_REGISTERS: usize = 2;
+
+    /// Gives tiles as many rows as `registers` hold, beside a row of their vector operand.
+    pub fn fit_registers(&mut self, registers: usize) {
+        let rows = |vectors: usize| (registers.saturating_sub(vectors + Self::SPARE_REGISTERS) / vectors).max(1);
+        (self.tile_rows, self.narrow_tile_rows) = (rows(self.tile_vectors), rows(1).min(self.narrow_tile_rows));
+    }
+
     /// Futhark's CPU back ends, built with clang.
     pub(super) fn futhark(target: &Target) -> Self {
         Self {

@@ -48,6 +48,8 @@ pub(crate) struct Profile {
     pub workers: usize,
     /// The shortest axis that gets the lane-split or register-tiled form.
     pub vectorize_threshold: usize,
+    /// The most that one worker's locals may take.
+    pub local_bytes: Option<usize>,
     pub forms: Forms,
     pub costs: Costs,
     /// With [`Items::Elements`], the device.
@@ -76,7 +78,12 @@ impl Profile {
         };
         let (target, search) = (target.clone(), SearchLimits::DEFAULT);
         let (vectorize_threshold, gpu) = (Self::VECTORIZE_THRESHOLD, Gpu::TYPICAL);
-        Self { target, device, workers, vectorize_threshold, forms, costs, gpu, search }
+        Self { target, device, workers, vectorize_threshold, local_bytes: None, forms, costs, gpu, search }
+    }
+
+    /// Whether a worker has room for locals of this many bytes.
+    pub fn has_room(&self, local_bytes: usize) -> bool {
+        self.local_bytes.is_none_or(|most| local_bytes <= most)
     }
 
     /// The elements in one vector. Narrow types are counted as 32 bits wide.

@@ -7,8 +7,10 @@ const WIDTH: f64 = 560.0;
 const HEIGHT: f64 = 380.0;
 const LEFT: f64 = 84.0;
 const RIGHT: f64 = WIDTH - 24.0;
-const TOP: f64 = 10.0;
+const TOP: f64 = 24.0;
 const BOTTOM: f64 = HEIGHT - 48.0;
+/// The width and the height of a point's label.
+const LABEL: (f64, f64) = (16.0, 12.0);
 
 /// One datum.
 pub(crate) struct Point {
@@ -16,11 +18,18 @@ pub(crate) struct Point {
     y: f64,
     label: String,
     marked: bool,
+    /// Words beside the point, and the id of the element that they lead to.
+    link: Option<(String, String)>,
 }
 
 impl Point {
     pub(crate) fn new(x: f64, y: f64, label: &str) -> Self {
-        Self { x, y, label: label.into(), marked: false }
+        Self { x, y, label: label.into(), marked: false, link: None }
+    }
+
+    /// Writes `words` beside the point, and makes both a link to the element with this `id`.
+    pub(crate) fn linked(self, words: &str, id: &str) -> Self {
+        Self { link: Some((words.into(), id.into())), ..self }
     }
 
     /// Draws the point larger and ringed, as for a model's pick.
@@ -94,7 +103,8 @@ impl Plot {
         svg
     }
 
-    fn marks(&self, frame: &Frame, series: &Series, hollow: bool) -> Markup {
+    /// `taken` has the places of the labels so far.
+    fn marks(&self, frame: &Frame, series: &Series, hollow: bool, taken: &mut Vec<(f64, f64)>) -> Markup {
         let mut svg = Markup::default();
         let mut places = series.points.iter().map(|point| (frame.x(point.x), frame.y(point.y)));
         if let Some((x, y)) = places.next().filter(|_| series.steps) {
@@ -106,8 +116,22 @@ impl Plot {
                 format!("dot{}{}", if hollow { " hollow" } else { "" }, if point.marked { " marked" } else { "" });
             let tip = format!("{} {} ({}, {})", series.name, point.label, self.x.text(point.x), self.y.text(point.y));
             let (x, y, radius) = (frame.x(point.x), frame.y(point.y), if point.marked { 6.5 } else { 4.0 });
-            svg += markup!("<circle class=\"{}\" cx=\"{}\" cy=\"{}\" r=\"{}\">", class, x, y, radius);
-            svg += markup!("<title>{}</title></circle>", tip.trim());
+            let mut dot = markup!("<circle class=\"{}\" cx=\"{}\" cy=\"{}\" r=\"{}\">", class, x, y, radius);
+            dot += markup!("<title>{}</title></circle>", tip.trim());
+            svg += match &point.link {
+                Some((words, id)) => {
+                    // A label moves up until it is clear of those before it.
+                    let mut top = y - 7.0;
+                    while taken.iter().any(|&(left, other)| (left - x).abs() < LABEL.0 && (other - top).abs() < LABEL.1)
+                    {
+                        top -= LABEL.1;
+                    }
+                    taken.push((x, top));
+                    let text = markup!("<text class=\"ink\" x=\"{}\" y=\"{}\">{}</text>", x + 5.0, top, words);
+                    markup!("<a href=\"#{}\">{}{}</a>", id, dot, text)
+                }
+                None => dot,
+            };
         }
         svg
     }
@@ -116,11 +140,11 @@ impl Plot {
 impl ToMarkup for Plot {
     fn to_markup(&self) -> Markup {
         let frame = self.frame();
-        let (mut svg, mut legend) = (self.axes(&frame), Markup::default());
+        let (mut svg, mut legend, mut taken) = (self.axes(&frame), Markup::default(), Vec::new());
         for (at, series) in self.series.iter().enumerate() {
             // Once the colours run out, they come round again on hollow marks.
             let (colour, hollow) = (at % COLOURS, at / COLOURS % 2 == 1);
-            svg += markup!("<g class=\"c{}\">{}</g>\n", colour, self.marks(&frame, series, hollow));
+            svg += markup!("<g class=\"c{}\">{}</g>\n", colour, self.marks(&frame, series, hollow, &mut taken));
             if !series.name.is_empty() {
                 let fill = if hollow { " hollow" } else { "" };
                 legend += markup!("<span class=\"key c{}{}\">{}</span> ", colour, fill, series.name);

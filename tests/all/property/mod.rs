@@ -95,11 +95,15 @@ fn check_plans(case: &Case, options: &Options) -> Result<(), String> {
     .map_err(|why| format!("saturate, --memory-limit {limit}: {why}"))
 }
 
+/// A toolchain for tests of what the Futhark means. Optimizing its C would take most of their time.
+pub fn unoptimizing() -> Toolchain {
+    Toolchain::with_c_compiler("clang -O0").unwrap().cache_in(Path::new(env!("CARGO_TARGET_TMPDIR")).join("builds"))
+}
+
 fn check_futhark(case: &Case, options: &Options) -> Result<(), String> {
     let optimized = eggja::optimize(&case.program, options).map_err(|error| error.to_string())?;
     on_plan(case, &optimized).map_err(|why| format!("plan: {why}"))?;
-    let toolchain = Toolchain::find().unwrap().cache_in(Path::new(env!("CARGO_TARGET_TMPDIR")).join("builds"));
-    let program = toolchain.build(optimized.futhark(), optimized.plan().target().backend);
+    let program = unoptimizing().build(optimized.futhark(), optimized.plan().target().backend);
     let outputs = program.and_then(|program| program.threads(2).run(optimized.weights(), &case.inputs));
     case.judge(outputs).map_err(|why| format!("futhark: {why}"))
 }
