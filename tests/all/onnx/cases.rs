@@ -177,6 +177,22 @@ fn quantized_operators_are_right_on_the_reference_and_plan_engines() {
 }
 
 #[test]
+fn four_bit_codes_are_stored_in_four_bits() {
+    let cases = archive("quantized.cases");
+    let (program, _) = cases.iter().find(|case| case.name.contains("MatMulNBits")).unwrap().load().unwrap();
+    let mut options = Options::default();
+    (options.emitter, options.fold_limit) = (eggja::Emitter::Native, 4096);
+    let optimized = eggja::optimize(&program, &options).unwrap();
+    // The 24 rows of 64 codes fill one panel of 32 rows.
+    let codes = optimized.plan().weights().iter().filter(|ty| ty.dtype.is_int());
+    assert!(
+        (24 * 64 / 2..=32 * 64 / 2).contains(&codes.map(|ty| ty.bytes()).sum()),
+        "{:?}",
+        optimized.plan().weights()
+    );
+}
+
+#[test]
 fn quantized_operators_are_right_in_compiled_code() {
     let mut all = archive("quantized.cases");
     let kinds =

@@ -67,7 +67,8 @@ fn bits(n: &Node) -> Result<usize> {
 
 /// Unsigned `codes` less the middle one, which is their zero point unless they have another.
 fn from_middle(b: &mut Builder, codes: Value, bits: usize) -> Result<Value> {
-    b.with_number(Sub, codes, f64::from(1 << (bits - 1))).and_then(|wrapped| b.cast(wrapped, DType::I8))
+    // Subtracting from the unsigned codes would wrap, and so hide that the differences need no more bits.
+    b.cast(codes, DType::I8).and_then(|signed| b.with_number(Add, signed, -f64::from(1 << (bits - 1))))
 }
 
 /// The first input times the transpose of `weights`, which are `f32`, plus a `bias`.
