@@ -300,7 +300,7 @@ fn sweeps_find_where_the_choice_changes() {
     assert!(forks[0].items > 1 && forks[forks.len() - 1].items == 1 && forks[forks.len() - 1].to == 1e9);
     let memory = sweep(&ROWS.replace("48 128", "512 512"), "--steps 30 --html page.html");
     let page = std::fs::read_to_string(folder.path().join("page.html")).unwrap();
-    assert_eq!(page.matches("<iframe").count(), memory.points.len());
+    assert_eq!((page.matches("<iframe").count(), page.contains("\\n")), (memory.points.len(), false));
     for plan in 1..=memory.points.len() {
         assert!(page.contains(&format!("<a href=\"#plan{plan}\"><circle")), "{plan}");
         assert_eq!(page.matches(&format!(" id=\"plan{plan}\"")).count(), 1);

@@ -57,8 +57,8 @@ impl Page {
 
     /// Adds another whole `page` in a frame, under a heading with this `id`.
     pub(crate) fn embed(&mut self, id: &str, heading: &str, page: &str) -> &mut Self {
-        // Without a base of its own, its links would lead into this page.
-        let page = page.replacen("<head>", "<head><base href=\"about:srcdoc\">", 1);
+        // Without a base of its own, its links would lead into this page. Text shows a line break as `\n`.
+        let page = page.replacen("<head>", "<head><base href=\"about:srcdoc\">", 1).replace('\n', " ");
         self.push(markup!(
             "<h2 id=\"{0}\">{1}</h2>\n<iframe title=\"{1}\" srcdoc=\"{2}\"></iframe>\n",
             id,
