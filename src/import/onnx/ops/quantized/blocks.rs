@@ -8,7 +8,7 @@ use crate::Result;
 use crate::error::{bail, ensure};
 use crate::import::onnx::node::{self, Node};
 use crate::import::onnx::ops::index::{gathered, indices};
-use crate::ir::BinaryOp::{Add, And, Shr, Sub};
+use crate::ir::BinaryOp::{Add, And, Shr};
 use crate::ir::{Builder, DType, Tensor, TensorType, Value};
 
 /// What each code of bitsandbytes' 4-bit float stands for. The top bit is the sign.
