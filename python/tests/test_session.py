@@ -88,7 +88,7 @@ def test_a_cache_grows_in_place(program):
 @pytest.mark.parametrize(
     ("keywords", "error", "words"),
     [
-        ({"dims": {"bach": (1, 2)}}, ValueError, "`bach` in `dims` names no symbolic dimension"),
+        ({"dims": {"bach": (1, 2)}}, ValueError, "bach` names no symbolic dimension .* `batch`"),
         ({"dims": {"batch": (3, 2)}}, ValueError, "pair"),
         ({"dims": {"batch": 1.5}}, ValueError, "pair"),
         ({"donate": "past_*"}, ValueError, "past_"),

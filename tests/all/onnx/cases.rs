@@ -186,7 +186,7 @@ fn four_bit_codes_are_stored_in_four_bits() {
     // The 24 rows of 64 codes fill one panel of 32 rows.
     let codes = optimized.plan().weights().iter().filter(|ty| ty.dtype.is_int());
     assert!(
-        (24 * 64 / 2..=32 * 64 / 2).contains(&codes.map(|ty| ty.bytes()).sum()),
+        (24 * 64 / 2..=32 * 64 / 2).contains(&codes.map(|ty| ty.bytes()).sum::<usize>()),
         "{:?}",
         optimized.plan().weights()
     );
