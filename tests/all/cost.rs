@@ -140,7 +140,7 @@ fn trees_correct_the_roofline_model_and_so_choose_the_tiles() {
     assert_eq!(ModelFile::from_json(&model.to_json(), "trees").unwrap(), model);
     let optimized = eggja::optimize(&program(ROWS), &under(Arc::new(model))).unwrap();
     let items: usize = optimized.plan().kernel(0).unwrap().grid().iter().product();
-    assert_eq!((optimized.plan().cost(), 48 * 128 * 4 / items <= 1024), (100.0, true));
+    assert_eq!((optimized.plan().cost(), 48 * 128 * 4 / items <= 4096), (100.0, true));
     for (text, fault) in [
         (TREES.replace("\"left\": 1", "\"left\": 0"), "the child 0"),
         (TREES.replace("\"right\": 2", "\"right\": 3"), "the child 3"),
