@@ -12,9 +12,10 @@
 //! assert_eq!(Vec::from_iter(program.nodes().map(|node| node.operation.name())), ["input", "exp", "reduce"]);
 //!
 //! let optimized = eggja::optimize(&program, &Options::default())?;
-//! let kernel = optimized.plan().kernel(0).unwrap();
-//! assert!(matches!(kernel.stages()[0].work, Work::Reduce { op: ReduceOp::Sum, .. }));
-//! assert_eq!(kernel.stages()[0].folded, [64]);
+//! let plan = optimized.plan();
+//! let mut stages = plan.launches().filter_map(|launch| plan.kernel(launch.kernel)).flat_map(|kernel| kernel.stages());
+//! let sum = stages.find(|stage| matches!(stage.work, Work::Reduce { op: ReduceOp::Sum, .. }));
+//! assert_eq!(sum.unwrap().folded, [64]);
 //! # Ok::<(), eggja::Error>(())
 //! ```
 

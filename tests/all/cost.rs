@@ -52,8 +52,11 @@ fn assert_right(program: &Program, optimized: &Optimized) {
 /// The exit code, stdout and stderr of `eggja`, run in a folder that holds `source` as `p.eggja`.
 fn eggja(folder: &tempfile::TempDir, source: &str, arguments: &str) -> (i32, String, String) {
     std::fs::write(folder.path().join("p.eggja"), source).unwrap();
-    let output =
-        Command::new(env!("CARGO_BIN_EXE_eggja")).args(arguments.split(' ')).current_dir(folder).output().unwrap();
+    let output = Command::new(env!("CARGO_BIN_EXE_eggja"))
+        .args(shlex::split(arguments).unwrap())
+        .current_dir(folder)
+        .output()
+        .unwrap();
     (
         output.status.code().unwrap(),
         String::from_utf8(output.stdout).unwrap(),
@@ -241,7 +244,8 @@ fn measured_times_kernels_once(bench: &Bench, emitter: Emitter) {
 #[test]
 fn compare_times_distinct_plans_on_valid_inputs() {
     let folder = tempfile::tempdir().unwrap();
-    let (code, json, said) = eggja(&folder, LOOKUP, "cost compare p.eggja --plans 5 --verify --json --html page.html");
+    let (code, json, said) =
+        eggja(&folder, LOOKUP, "cost compare p.eggja --plans 5 --verify --json --html page.html --cc 'clang -O0'");
     assert_eq!(code, 0, "{said}");
     let comparison: Comparison = serde_json::from_str(&json).unwrap();
     let (plans, score) = (&comparison.programs[0].plans, &comparison.programs[0].scores[0]);
@@ -254,9 +258,10 @@ fn compare_times_distinct_plans_on_valid_inputs() {
     assert_eq!(comparison.models[0].near_regret, Some(cheapest.measured_ns / fastest - 1.0));
     assert!((-1.0..=1.0).contains(&comparison.spearman.unwrap()));
     assert_eq!(std::fs::read_to_string(folder.path().join("page.html")).unwrap().matches("<circle").count(), 5);
-    let (_, csv, said) = eggja(&folder, LOOKUP, "cost compare p.eggja --plans 2 --csv --cost roofline --cost traffic");
+    let (_, csv, said) =
+        eggja(&folder, LOOKUP, "cost compare p.eggja --plans 2 --csv --cost roofline --cost traffic --cc 'clang -O0'");
     assert_eq!(csv.matches("\"traffic\"").count(), 2, "{said}");
-    let (_, csv, said) = eggja(&folder, LOOKUP, "cost kernels p.eggja --plans 1");
+    let (_, csv, said) = eggja(&folder, LOOKUP, "cost kernels p.eggja --plans 1 --cc 'clang -O0'");
     let [names, values] = [0, 1].map(|line| csv.lines().nth(line).expect(&said).split(','));
     assert!(names.zip(values).any(|cell| cell == ("bytes_written", "168.0")), "{csv}");
 }

@@ -92,10 +92,11 @@ fn the_checker_catches_spoiled_stock_rules() {
         if let Err(error) = set.add_text(name, text) {
             return Some(Failure::Example(error.to_string()));
         }
-        // Most are caught at a short look. A sound one gets no more, since nothing would end a long one early.
+        // Most are caught at a short look. A known survivor gets no more, since nothing would end a long one early.
         let short = CheckOptions { instances: 50, prove: false, ..CheckOptions::default() };
         let look = |options: &CheckOptions| set.iter().find_map(|rule| examine(rule, options).failure);
-        look(&short).or_else(|| if sound.contains(&&name[..]) { None } else { look(&CheckOptions::default()) })
+        look(&short)
+            .or_else(|| if SURVIVORS.lines().any(|line| line == name) { None } else { look(&CheckOptions::default()) })
     });
     // A mutant that can no longer fire fails the check too, but shows nothing of the checker's eye.
     let caught = outcomes.iter().filter(|outcome| matches!(outcome, Some(Failure::Counterexample(_)))).count();
