@@ -291,3 +291,11 @@ impl FutharkArgs {
         }
     }
 }
+
+/// The flag of the commands that build.
+#[derive(clap::Args)]
+pub struct CompilerArgs {
+    /// The C compiler [default: clang, or else gcc]
+    #[arg(long, value_name = "COMMAND")]
+    pub cc: Option<String>,
+}

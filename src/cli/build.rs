@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use eggja::session::{LibraryOptions, write_c_library};
 use eggja::{Emitter, Result};
 
-use super::args::{self, OptimizerArgs, ProgramArgs};
+use super::args::{self, CompilerArgs, OptimizerArgs, ProgramArgs};
 use super::{console, rounding, units};
 
 /// Build a program as a C library: NAME.h, NAME.c, NAME.weights and libNAME.so
@@ -20,9 +20,8 @@ pub struct Args {
     /// The processor to build for: native, portable, avx2, avx512, neon, or a name that the C compiler knows
     #[arg(long, value_name = "NAME", default_value = "native")]
     cpu: String,
-    /// The C compiler [default: clang, or else gcc]
-    #[arg(long, value_name = "COMMAND")]
-    cc: Option<String>,
+    #[command(flatten)]
+    compiler: CompilerArgs,
     #[command(flatten)]
     program: ProgramArgs,
     #[command(flatten)]
@@ -35,7 +34,7 @@ pub fn run(args: &Args, futhark_flag: Option<&str>) -> Result<()> {
     let mut library = LibraryOptions::default();
     library.name.clone_from(&args.name);
     library.processor.clone_from(&args.cpu);
-    library.c_compiler.clone_from(&args.cc);
+    library.c_compiler.clone_from(&args.compiler.cc);
     let options = args.optimizer.options_for(Emitter::Native)?;
     let program = args.program.load()?;
     let report = args::watched(&options, |options| write_c_library(&program, options, &library, &args.output));

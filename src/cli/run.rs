@@ -11,7 +11,7 @@ use eggja::{
     Tensor,
 };
 
-use super::args::{self, OptimizerArgs, ProgramArgs};
+use super::args::{self, CompilerArgs, OptimizerArgs, ProgramArgs};
 use super::{console, native, rounding, units};
 
 /// How many elements of each output are printed.
@@ -38,9 +38,8 @@ pub struct Args {
     /// The seed of the inputs that are drawn when there is no --inputs
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
-    /// The C compiler [default: clang, or else gcc]
-    #[arg(long, value_name = "COMMAND")]
-    cc: Option<String>,
+    #[command(flatten)]
+    compiler: CompilerArgs,
     #[command(flatten)]
     program: ProgramArgs,
     #[command(flatten)]
@@ -249,12 +248,15 @@ impl Args {
             EngineName::Plan => Ok(Engine::Plan),
             EngineName::Reference => Ok(Engine::Reference),
             EngineName::Native => self.session_options(&Options::default()).check_compiler().map(|()| Engine::Native),
-            EngineName::Futhark => {
-                self.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler).map(Engine::Futhark)
-            }
+            EngineName::Futhark => self
+                .compiler
+                .cc
+                .as_deref()
+                .map_or_else(Toolchain::find, Toolchain::with_c_compiler)
+                .map(Engine::Futhark),
         };
         found.or_else(|why| {
-            if self.engine.is_some() || self.cc.is_some() || self.profile {
+            if self.engine.is_some() || self.compiler.cc.is_some() || self.profile {
                 let message = format!("{why}\n  help: `--engine plan` runs a program without a compiler");
                 return Err(Error::new(why.kind(), message));
             }
@@ -266,7 +268,7 @@ impl Args {
     fn session_options(&self, options: &Options) -> SessionOptions {
         let mut session = SessionOptions::default();
         session.optimizer = options.clone();
-        session.c_compiler.clone_from(&self.cc);
+        session.c_compiler.clone_from(&self.compiler.cc);
         session
     }
 

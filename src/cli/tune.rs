@@ -5,7 +5,7 @@ use std::time::Duration;
 use eggja::experiment::{Bench, Tuning};
 use eggja::{Emitter, Result, SessionOptions};
 
-use super::args::{self, OptimizerArgs, ProgramArgs};
+use super::args::{self, CompilerArgs, OptimizerArgs, ProgramArgs};
 use super::{console, cost, units};
 
 /// Time a program's near ties on this machine, and keep the fastest plan for later sessions and builds
@@ -14,9 +14,8 @@ pub struct Args {
     /// Stop after this long. A later run goes on from there
     #[arg(long, value_name = "SECONDS", default_value = "60", value_parser = units::parse_seconds)]
     time_limit: Duration,
-    /// The C compiler [default: clang, or else gcc]
-    #[arg(long, value_name = "COMMAND")]
-    cc: Option<String>,
+    #[command(flatten)]
+    compiler: CompilerArgs,
     #[command(flatten)]
     program: ProgramArgs,
     #[command(flatten)]
@@ -31,7 +30,7 @@ pub fn run(args: &Args, futhark_flag: Option<&str>) -> Result<()> {
     let is_given = args.program.load.inputs.is_some() && program.dims().is_empty();
     let inputs = is_given.then(|| load.inputs.bind(program.inputs())).transpose()?;
     let mut session = SessionOptions::default();
-    session.c_compiler.clone_from(&args.cc);
+    session.c_compiler.clone_from(&args.compiler.cc);
     let tune = |bench: Bench| bench.tune(&program, inputs.as_deref(), &options, args.time_limit);
     let found = cost::watched(Bench::native(&session)?, "tuning".into(), tune);
     found.map_err(|error| args.program.blame(error))?.iter().try_for_each(|tuning| console::say(summary(tuning)))

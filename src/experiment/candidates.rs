@@ -39,7 +39,7 @@ impl Candidates {
     pub fn add(&mut self, name: &str, program: &Program, options: &Options) -> Result<()> {
         let (saturated, profile, model) = (Saturated::new(program, options)?, options.profile()?, options.model()?);
         let menu = Menu::new(&saturated, options, &profile, model.screen().unwrap_or(&*model))?;
-        for ((candidates, picks), region) in menu.candidates.iter().zip(&menu.best).zip(&saturated.regions) {
+        for ((candidates, picks), region) in menu.offers.candidates.iter().zip(&menu.best).zip(&saturated.regions) {
             let picked = BTreeSet::from_iter(picks.numbers());
             for (number, candidate) in candidates.all.iter().enumerate() {
                 let priced = &candidate.priced;

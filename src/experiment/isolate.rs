@@ -88,8 +88,8 @@ impl Isolated {
         let choices = [Choice {
             globals: all().enumerate().map(global).collect(),
             launches: vec![launch],
-            picked: Vec::new(),
             outputs: writes.map(|number| (number, Slot(number))).collect(),
+            ..Choice::default()
         }];
         let plan = plan::build(&program, &function, &choices, &[], &options.target()?, None)?.finish()?;
         Ok(Self(plan))

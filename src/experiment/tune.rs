@@ -162,7 +162,7 @@ impl Tuner<'_> {
             let times = &self.record.times;
             let mix = self.ties.fastest(&tried, |kernel| median(times.get(&kernel)?))?;
             let choice = self.ties.remember(&mix)?;
-            if raced.insert(choice.clone()) && self.ties.attempt(&mix)?.fits(self.options) {
+            if raced.insert(choice.clone()) && self.ties.offers.attempt(&mix)?.fits(self.options) {
                 let challenger = self.build(std::slice::from_ref(&mix))?.remove(0);
                 let agrees = mismatch(&native::outputs(&challenger.session, &self.inputs[0])?, &wanted).is_none();
                 let leads = agrees && champion.as_ref().map_or(Ok(true), |kept| self.leads(&challenger, kept))?;
@@ -204,7 +204,7 @@ impl Tuner<'_> {
                 draws += 1;
                 self.ties.drawn(draws)
             };
-            let (attempt, before) = (self.ties.attempt(&picks)?, known.len());
+            let (attempt, before) = (self.ties.offers.attempt(&picks)?, known.len());
             known.extend(attempt.kernels().map(|kernel| tuning::id(kernel)));
             if known.len() > before && attempt.fits(self.options) {
                 trials.push(picks);
@@ -218,7 +218,7 @@ impl Tuner<'_> {
 
     fn build(&mut self, plans: &[Vec<Picks>]) -> Result<Vec<Built>> {
         let optimized =
-            plans.iter().map(|picks| (self.finish)(self.ties.attempt(picks)?)).collect::<Result<Vec<_>>>()?;
+            plans.iter().map(|picks| (self.finish)(self.ties.offers.attempt(picks)?)).collect::<Result<Vec<_>>>()?;
         let (native, options) = (self.native, self.options);
         self.bench.build_all(&optimized, options, |optimized| {
             let plan = optimized.plan();

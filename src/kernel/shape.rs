@@ -82,10 +82,15 @@ impl Kernel {
         self.grid.iter().product()
     }
 
+    /// The bytes of each local that has memory of its own.
+    pub fn local_sizes(&self) -> impl Iterator<Item = usize> {
+        let own = self.arrays.iter().filter(|array| array.role == Role::Local && array.reuses.is_none());
+        own.map(|array| array.capacity * array.ty.dtype.size())
+    }
+
     /// The memory of one worker's locals, with the gaps that align them.
     pub fn local_bytes(&self) -> usize {
-        let own = self.arrays.iter().filter(|array| array.role == Role::Local && array.reuses.is_none());
-        own.map(|array| (array.capacity * array.ty.dtype.size()).next_multiple_of(LOCAL_ALIGNMENT)).sum()
+        self.local_sizes().map(|bytes| bytes.next_multiple_of(LOCAL_ALIGNMENT)).sum()
     }
 
     /// The scalar operations of one work item.

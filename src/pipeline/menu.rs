@@ -9,15 +9,13 @@ use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Attempt, Clock, Saturated, Search};
+use super::{Attempt, Clock, Offers, Saturated, Search};
 use crate::Result;
 use crate::cost::CostModel;
-use crate::kernel::{Cone, Kernel, Profile};
+use crate::kernel::{Kernel, Profile};
 use crate::options::Options;
-use crate::select::{Candidates, Picks, Priced, Pricer, Selection, Strategy, Watch, schedules};
+use crate::select::{Picks, Priced, Pricer, Strategy};
 
-/// The steps of search for each alternative. It starts from the plan that it departs from.
-const WORK: u64 = 1_000_000;
 /// Of one plan's kernels, how many are each done without: the dearest.
 const BRANCHES: usize = 12;
 /// How many selections are looked at for each plan asked for, since some repeat or do not fit.
@@ -43,18 +41,13 @@ pub(crate) enum Fusion {
 
 /// The candidates of a saturated program under one model.
 pub(crate) struct Menu<'a> {
-    pub(super) saturated: &'a Saturated,
-    options: &'a Options,
-    model: &'a dyn CostModel,
-    pub(super) pricer: Pricer<'a>,
-    pub candidates: Vec<Candidates>,
+    pub offers: Offers<'a>,
     /// How many candidates of each region were enumerated. Those after are other schedules of them.
     enumerated: Vec<usize>,
     /// The eager strategy's candidates in each region.
     eager: Vec<Vec<usize>>,
     /// The cheapest selection.
     pub best: Vec<Picks>,
-    schedules: FxHashMap<(Arc<Cone>, bool), Vec<Arc<Priced>>>,
     /// The other schedules that were added for a candidate, which are not given any in turn.
     added: BTreeMap<Place, Vec<usize>>,
 }
@@ -73,32 +66,19 @@ impl<'a> Menu<'a> {
         let eager = explorers.iter().map(|explorer| explorer.fixed[&Strategy::Eager].clone()).collect();
         let enumerated = explorers.iter().map(|explorer| explorer.found.all.len()).collect();
         let candidates = explorers.into_iter().map(|explorer| explorer.found).collect();
-        let (schedules, added) = Default::default();
-        Ok(Self { saturated, options, model, pricer, candidates, enumerated, eager, best, schedules, added })
-    }
-
-    pub(super) fn attempt(&mut self, picks: &[Picks]) -> Result<Attempt> {
-        Watch(&self.options.cancel).check()?;
-        self.saturated.attempt(&Vec::from_iter(&self.candidates), picks, &self.pricer, self.options)
-    }
-
-    fn schedules(&mut self, (region, number): Place, wide: bool) -> Result<Vec<Arc<Priced>>> {
-        let key = (self.candidates[region].all[number].priced.cone.clone(), wide);
-        if !self.schedules.contains_key(&key) {
-            self.schedules.insert(key.clone(), schedules(&key.0, wide, self.model, self.pricer.profile)?);
-        }
-        Ok(self.schedules[&key].clone())
+        let offers = Offers::new(saturated, options, pricer, candidates);
+        Ok(Self { offers, enumerated, eager, best, added: BTreeMap::new() })
     }
 
     /// Candidates for the `count` next schedules of an enumerated candidate.
     pub(super) fn runners_up(&mut self, place: Place, count: usize) -> Result<Vec<usize>> {
         let (region, number) = place;
         if count > 0 && number < self.enumerated[region] && !self.added.contains_key(&place) {
-            let (profile, mut added) = (self.pricer.profile, Vec::new());
-            let own = self.candidates[region].all[number].priced.kernel(profile)?;
-            for priced in self.schedules(place, false)? {
+            let (profile, mut added) = (self.offers.pricer.profile, Vec::new());
+            let own = self.offers.candidates[region].all[number].priced.kernel(profile)?;
+            for priced in self.offers.schedules(place.0, place.1, false)? {
                 if added.len() < count && priced.kernel(profile)? != own {
-                    added.push(self.candidates[region].reprice(number, priced, &self.pricer)?);
+                    added.push(self.offers.reprice(region, number, priced)?);
                 }
             }
             self.added.insert(place, added);
@@ -106,20 +86,12 @@ impl<'a> Menu<'a> {
         Ok(self.added.get(&place).cloned().unwrap_or_default())
     }
 
-    /// The cheapest picks among `allowed`, unless they cannot fill the region's outputs.
-    pub(super) fn solve(
-        &self,
-        region: usize,
-        allowed: impl IntoIterator<Item = usize>,
-        start: &[usize],
-    ) -> Option<Picks> {
-        let budget = self.options.selection.clone().work(WORK).cancel(self.options.cancel.clone());
-        let selection = Selection::new(&self.candidates[region], &self.saturated.regions[region].outputs, allowed);
-        selection.solve(&budget, &[start]).ok()
-    }
-
     fn total(&self, picks: &[Picks]) -> f64 {
-        picks.iter().zip(&self.saturated.function.regions).map(|(picks, region)| picks.cost * region.trips as f64).sum()
+        picks
+            .iter()
+            .zip(&self.offers.saturated.function.regions)
+            .map(|(picks, region)| picks.cost * region.trips as f64)
+            .sum()
     }
 
     /// Up to `count` distinct plans that fit, about cheapest first, each kernel in up to `tilings`
@@ -130,15 +102,15 @@ impl<'a> Menu<'a> {
         for _ in 0..count.saturating_mul(TRIES) {
             let next = (0..open.len()).min_by(|&a, &b| self.total(&open[a].1).total_cmp(&self.total(&open[b].1)));
             let Some((banned, picks)) = next.map(|next| open.remove(next)) else { break };
-            let attempt = self.attempt(&picks)?;
-            if attempt.fits(self.options) && seen.insert(attempt.identity()) {
+            let attempt = self.offers.attempt(&picks)?;
+            if attempt.fits(self.offers.options) && seen.insert(attempt.identity()) {
                 plans.push((picks.clone(), attempt));
             }
             if plans.len() == count {
                 break;
             }
             let mut dearest = places(&picks);
-            let cost = |&(region, number): &Place| self.candidates[region].all[number].cost;
+            let cost = |&(region, number): &Place| self.offers.candidates[region].all[number].cost;
             dearest.sort_by(|a, b| cost(b).total_cmp(&cost(a)));
             for place @ (region, number) in dearest.into_iter().take(BRANCHES) {
                 let banned = &banned | &BTreeSet::from([place]);
@@ -149,7 +121,7 @@ impl<'a> Menu<'a> {
                 let own = picks[region].picks.iter().map(|pick| pick.0);
                 let start: Vec<usize> = own.filter(|&other| other != number).chain(stand_in).collect();
                 let allowed = self.offered(region).into_iter().filter(|&other| !banned.contains(&(region, other)));
-                if let Some(other) = self.solve(region, allowed, &start) {
+                if let Some(other) = self.offers.solve(region, allowed, &start) {
                     let mut picks = picks.clone();
                     picks[region] = other;
                     open.push((banned, picks));
@@ -161,7 +133,7 @@ impl<'a> Menu<'a> {
 
     /// The candidates that the strategy may use, and their added schedules.
     fn offered(&self, region: usize) -> Vec<usize> {
-        let own: Vec<usize> = match self.options.strategy {
+        let own: Vec<usize> = match self.offers.options.strategy {
             Strategy::Saturate => (0..self.enumerated[region]).collect(),
             _ => self.best[region].picks.iter().map(|pick| pick.0).collect(),
         };
@@ -173,12 +145,12 @@ impl<'a> Menu<'a> {
     pub fn draw(&mut self, fusion: Fusion, wide: bool, random: &mut fastrand::Rng) -> Result<Attempt> {
         let mut picks = self.best.clone();
         for region in (0..picks.len()).filter(|_| fusion != Fusion::Best) {
-            for candidate in &mut self.candidates[region].all {
+            for candidate in &mut self.offers.candidates[region].all {
                 candidate.cost *= NOISE.powf(2.0 * random.f64() - 1.0);
             }
             let allowed = if fusion == Fusion::Eager { self.eager[region].clone() } else { self.offered(region) };
-            let other = self.solve(region, allowed, &[]);
-            self.candidates[region].all.iter_mut().for_each(|candidate| candidate.cost = candidate.modelled);
+            let other = self.offers.solve(region, allowed, &[]);
+            self.offers.candidates[region].all.iter_mut().for_each(|candidate| candidate.cost = candidate.modelled);
             picks[region] = other.unwrap_or_else(|| picks[region].clone());
         }
         // How far down the kernels' schedules this draw reaches, so that large plans also come good and bad.
@@ -187,25 +159,25 @@ impl<'a> Menu<'a> {
         let mut drawn = FxHashMap::default();
         for (region, picks) in picks.iter_mut().enumerate() {
             for (number, _) in &mut picks.picks {
-                let all = self.schedules((region, *number), wide)?;
-                let cone = self.candidates[region].all[*number].priced.cone.clone();
+                let all = self.offers.schedules(region, *number, wide)?;
+                let cone = self.offers.candidates[region].all[*number].priced.cone.clone();
                 let deepest = (reach * all.len() as f64) as usize;
                 let rank = *drawn.entry(cone).or_insert_with(|| random.usize(deepest * 3 / 4..=deepest));
                 if let Some(priced) = all.get(rank) {
-                    *number = self.candidates[region].reprice(*number, priced.clone(), &self.pricer)?;
+                    *number = self.offers.reprice(region, *number, priced.clone())?;
                 }
             }
         }
-        self.attempt(&picks)
+        self.offers.attempt(&picks)
     }
 
     /// For each kernel of the cheapest plan, its schedules with their costs, cheapest first.
     pub fn tilings(&mut self) -> Result<Vec<Vec<Tiling>>> {
-        let profile = self.pricer.profile;
+        let profile = self.offers.pricer.profile;
         let one = |priced: Arc<Priced>| Ok((priced.kernel(profile)?, priced.cost));
         places(&self.best)
             .into_iter()
-            .map(|place| self.schedules(place, false)?.into_iter().map(one).collect())
+            .map(|place| self.offers.schedules(place.0, place.1, false)?.into_iter().map(one).collect())
             .collect()
     }
 }
@@ -229,10 +201,5 @@ impl Attempt {
         hashes.sort_unstable();
         hashes.push(self.figures.kernels as u64);
         hashes
-    }
-
-    pub(crate) fn fits(&self, options: &Options) -> bool {
-        options.memory_limit.is_none_or(|limit| self.figures.peak_bytes <= limit)
-            && self.arena_bytes.zip(options.machine.arena_bytes).is_none_or(|(own, most)| own <= most)
     }
 }

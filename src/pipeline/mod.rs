@@ -1,9 +1,11 @@
 //! The optimizer: saturate, select, plan, emit.
 
+mod attempt;
 mod chosen;
 mod dump;
 mod explain;
 mod menu;
+mod offers;
 mod optimized;
 mod schedules;
 mod search;
@@ -16,12 +18,13 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
+pub(crate) use attempt::Attempt;
 pub use dump::Dump;
 pub use explain::explain;
 pub(crate) use menu::{Fusion, Menu};
+use offers::Offers;
 pub use optimized::Optimized;
 pub(crate) use schedules::{boxes, schedules};
-pub(crate) use search::Attempt;
 use search::{Found, Search};
 
 use crate::cost::Partial;

@@ -2,33 +2,20 @@
 //!
 //! Aliasing and peak memory do not add over kernels, so selection cannot see them. Several selections
 //! are therefore planned whole: both baselines, the search's, and under a memory limit the search's
-//! again at rising prices for memory.
+//! again at rising prices for memory, each with any launches run twice that it needs to fit.
 
-use super::{Clock, Saturated};
+use super::{Attempt, Clock, Saturated};
 use crate::cost::CostModel;
 use crate::extract::Problem;
 use crate::kernel::Profile;
 use crate::options::{Options, Phase};
-use crate::plan::{self, Draft};
 use crate::report::{BoundScope, Figures};
-use crate::select::{
-    Assembler, Candidates, Choice, Context, Explorer, Picks, Pricer, Selection, Strategy, Watch, Weights,
-};
+use crate::select::{Candidates, Context, Explorer, Picks, Pricer, Selection, Strategy, Watch};
 use crate::{Error, ErrorKind, Result};
 
 /// The prices tried for memory: what storing as many bytes as the unlimited plan's peak costs, as a
 /// share of that plan's cost.
 const MEMORY_PRICES: [f64; 9] = [0.01, 0.04, 0.15, 0.5, 2.0, 8.0, 64.0, 1e3, 1e6];
-
-/// One selection for every region, planned.
-pub(crate) struct Attempt {
-    pub choices: Vec<Choice>,
-    pub weights: Weights,
-    pub selection_cost: f64,
-    pub figures: Figures,
-    /// The size of its arena, if the target bounds that. Only a finished plan has one.
-    pub arena_bytes: Option<usize>,
-}
 
 pub(super) struct Found {
     pub best: Attempt,
@@ -48,19 +35,6 @@ pub(super) struct Search<'a> {
     pub profile: &'a Profile,
     pub model: &'a dyn CostModel,
     pub clock: &'a mut Clock,
-}
-
-impl Saturated {
-    pub(crate) fn draft<'a>(&'a self, attempt: &'a Attempt, profile: &Profile, options: &Options) -> Result<Draft<'a>> {
-        plan::build(
-            &self.program,
-            &self.function,
-            &attempt.choices,
-            &attempt.weights.types,
-            &profile.target,
-            options.peak_limit(),
-        )
-    }
 }
 
 impl Search<'_> {
@@ -90,10 +64,19 @@ impl Search<'_> {
             explorers.into_iter().map(|explorer| explorer.found).collect()
         } else {
             let candidates = explorers.iter().map(|explorer| explorer.found.clone()).collect();
+            if let Some(searched) = attempts.pop() {
+                attempts.push(self.fitted(searched)?);
+            }
             for price in MEMORY_PRICES {
                 pricer.rent = price * free.cost.max(1.0) / free.peak_bytes.max(1) as f64;
-                attempts.push(self.under_rent(&mut explorers, &pricer)?);
-                if attempts[attempts.len() - 1].fits(options) {
+                let plain = self.under_rent(&mut explorers, &pricer)?;
+                // A higher price only makes the selection dearer.
+                if attempts.iter().any(|other| other.fits(options) && other.figures.cost <= plain.figures.cost) {
+                    break;
+                }
+                let fits = plain.fits(options);
+                attempts.push(self.fitted(plain)?);
+                if fits {
                     break;
                 }
             }
@@ -182,6 +165,10 @@ impl Search<'_> {
         self.clock.time(self.options, Phase::Plan, || self.saturated.attempt(&candidates, picks, pricer, self.options))
     }
 
+    fn fitted(&mut self, plain: Attempt) -> Result<Attempt> {
+        self.clock.time(self.options, Phase::Plan, || self.saturated.fitted(plain, self.profile, self.options))
+    }
+
     /// The plan of the strategy that was asked for, at the pricer's rent.
     fn under_rent(&mut self, explorers: &mut [Explorer], pricer: &Pricer<'_>) -> Result<Attempt> {
         self.each(Phase::Candidates, explorers, pricer, Explorer::charge_rent)?;
@@ -216,37 +203,4 @@ impl Search<'_> {
 fn cheapest(attempts: &[Attempt], fits: impl Fn(&Attempt) -> bool) -> Option<usize> {
     let fitting = (0..attempts.len()).rev().filter(|&number| fits(&attempts[number]));
     fitting.min_by(|&a, &b| attempts[a].figures.cost.total_cmp(&attempts[b].figures.cost))
-}
-
-impl Saturated {
-    /// Plans `picks`, one for each region.
-    pub(crate) fn attempt(
-        &self,
-        candidates: &[&Candidates],
-        picks: &[Picks],
-        pricer: &Pricer<'_>,
-        options: &Options,
-    ) -> Result<Attempt> {
-        let (mut weights, mut choices, mut selection_cost) = (Weights::default(), Vec::new(), 0.0);
-        for (number, (region, source)) in self.regions.iter().zip(&self.function.regions).enumerate() {
-            let mut assembler =
-                Assembler { program: &self.program, number, source, region, pricer, weights: &mut weights };
-            choices.push(assembler.choice(candidates[number], &picks[number])?);
-            let costs = picks[number].picks.iter().map(|(candidate, _)| candidates[number].all[*candidate].modelled);
-            selection_cost += costs.sum::<f64>() * source.trips as f64;
-        }
-        let draft = plan::build(
-            &self.program,
-            &self.function,
-            &choices,
-            &weights.types,
-            &pricer.profile.target,
-            options.peak_limit(),
-        )?;
-        let figures = Figures::of(&draft);
-        let arena_bytes =
-            options.machine.arena_bytes.map(|_| draft.finish().map(|plan| plan.arena_bytes())).transpose()?;
-        drop(draft);
-        Ok(Attempt { choices, weights, selection_cost, figures, arena_bytes })
-    }
 }

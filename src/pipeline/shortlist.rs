@@ -82,11 +82,11 @@ impl Saturated {
         for place @ (region, number) in
             menu.cheapest(PLANS, 0)?.iter().flat_map(|(picks, _)| places(picks)).collect::<Vec<_>>()
         {
-            listed.insert(place, menu.candidates[region].all[number].priced.kernel(&profile)?);
+            listed.insert(place, menu.offers.candidates[region].all[number].priced.kernel(&profile)?);
         }
         for (region, number) in listed.keys().copied().collect::<Vec<_>>() {
             for other in menu.runners_up((region, number), TILINGS)? {
-                let all = &menu.candidates[region].all;
+                let all = &menu.offers.candidates[region].all;
                 if all[other].cost < NEAR * all[number].cost {
                     listed.insert((region, other), all[other].priced.kernel(&profile)?);
                 }
@@ -95,17 +95,17 @@ impl Saturated {
         cost::prepare(model, listed.values().chain(found.best.kernels()).map(Arc::as_ref), &profile)?;
         let mut allowed = vec![Vec::new(); self.regions.len()];
         for ((region, number), kernel) in listed {
-            let old = &menu.candidates[region].all[number].priced;
+            let old = &menu.offers.candidates[region].all[number].priced;
             let new = Priced::scheduled(old.cone.clone(), old.schedule.clone(), kernel, model, &profile)?;
-            allowed[region].push(menu.candidates[region].reprice(number, Arc::new(new), &menu.pricer)?);
+            allowed[region].push(menu.offers.candidates[region].reprice(number, Arc::new(new), &menu.offers.pricer)?);
         }
         self.recost(std::slice::from_mut(&mut found.best), model, &profile, options)?;
         (found.lower_bound, found.bound_scope) = (found.best.selection_cost, BoundScope::Shortlist);
-        let picks = allowed.into_iter().enumerate().map(|(region, allowed)| menu.solve(region, allowed, &[]));
+        let picks = allowed.into_iter().enumerate().map(|(region, allowed)| menu.offers.solve(region, allowed, &[]));
         if let Some(picks) = picks.collect::<Option<Vec<_>>>() {
             let trips = self.function.regions.iter().map(|region| region.trips as f64);
             let bound: f64 = picks.iter().zip(trips).map(|(picks, trips)| picks.lower_bound * trips).sum();
-            let mut mixed = menu.attempt(&picks)?;
+            let mut mixed = menu.offers.attempt(&picks)?;
             self.recost(std::slice::from_mut(&mut mixed), model, &profile, options)?;
             if mixed.fits(options) && mixed.figures.cost < found.best.figures.cost {
                 found.best = mixed;

@@ -9,15 +9,15 @@ use std::hash::BuildHasher;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxBuildHasher;
 use serde::{Deserialize, Serialize};
 
 use super::search::Found;
-use super::{Attempt, Optimized, Saturated};
+use super::{Attempt, Offers, Optimized, Saturated};
 use crate::cost::CostModel;
-use crate::kernel::{Cone, Kernel, Profile};
+use crate::kernel::{Kernel, Profile};
 use crate::run::{cache, processor, write_file};
-use crate::select::{Candidate, Candidates, Picks, Priced, Pricer, Selection, schedules};
+use crate::select::{Candidate, Candidates, Picks, Priced, Pricer};
 use crate::{Error, Options, Result};
 
 /// A schedule is a near tie if the model puts it within this factor of the best.
@@ -27,8 +27,6 @@ const NOISE: f64 = 1.3;
 /// A kernel must be measured this much faster than those that it replaces. The fastest of many near ties
 /// is partly the luckiest.
 const MARGIN: f64 = 1.02;
-/// The solver's steps for each selection. It starts from the chosen plan.
-const WORK: u64 = 1_000_000;
 
 /// Where a `cache` keeps its records.
 pub(crate) fn folder(cache: &Path) -> PathBuf {
@@ -84,14 +82,9 @@ fn file(folder: &Path, found: &Found, profile: &Profile) -> PathBuf {
 
 /// The candidates of a program, with the further schedules that tuning has asked for.
 pub(crate) struct Ties<'a> {
-    saturated: &'a Saturated,
-    options: &'a Options,
-    model: &'a dyn CostModel,
-    pricer: Pricer<'a>,
-    candidates: Vec<Candidates>,
+    pub offers: Offers<'a>,
     /// The picks of the untuned plan.
     pub untuned: Vec<Picks>,
-    schedules: FxHashMap<Arc<Cone>, Vec<Arc<Priced>>>,
 }
 
 impl Saturated {
@@ -105,7 +98,7 @@ impl Saturated {
             return Ok(());
         };
         let mut ties = Ties::new(self, found, options, &profile, model);
-        let attempt = ties.recall(&choice)?.map(|picks| ties.attempt(&picks)).transpose()?;
+        let attempt = ties.recall(&choice)?.map(|picks| ties.offers.attempt(&picks)).transpose()?;
         if let Some(attempt) = attempt.filter(|attempt| attempt.fits(options)) {
             (found.best, found.is_tuned) = (attempt, true);
         }
@@ -145,12 +138,7 @@ impl<'a> Ties<'a> {
             own.all.extend(choice.picked.iter().cloned());
             untuned.push(Picks { picks, ..Picks::default() });
         }
-        let (pricer, schedules) = (Pricer::new(profile, model), FxHashMap::default());
-        Self { saturated, options, model, pricer, candidates, untuned, schedules }
-    }
-
-    pub fn attempt(&self, picks: &[Picks]) -> Result<Attempt> {
-        self.saturated.attempt(&Vec::from_iter(&self.candidates), picks, &self.pricer, self.options)
+        Self { offers: Offers::new(saturated, options, Pricer::new(profile, model), candidates), untuned }
     }
 
     /// `picks`, with each kernel in its cheapest near schedule that is not `known`, if it has one.
@@ -160,7 +148,7 @@ impl<'a> Ties<'a> {
             for (number, _) in &mut picks.picks {
                 for priced in self.near_schedules(region, *number)? {
                     if !known.contains(&self.id(&priced)?) {
-                        *number = self.candidates[region].reprice(*number, priced, &self.pricer)?;
+                        *number = self.offers.reprice(region, *number, priced)?;
                         break;
                     }
                 }
@@ -171,12 +159,12 @@ impl<'a> Ties<'a> {
 
     /// The cheapest picks when costs are a little off. Equal kernels are off alike, and so are compiled once.
     pub fn drawn(&mut self, draw: u64) -> Vec<Picks> {
-        for candidate in self.candidates.iter_mut().flat_map(|candidates| &mut candidates.all) {
+        for candidate in self.offers.candidates.iter_mut().flat_map(|candidates| &mut candidates.all) {
             let mut random = fastrand::Rng::with_seed(FxBuildHasher.hash_one((draw, &candidate.priced.cone)));
             candidate.cost = candidate.modelled * NOISE.powf(2.0 * random.f64() - 1.0);
         }
         let one = |(region, untuned): (usize, &Picks)| {
-            self.solve(region, 0..self.candidates[region].all.len()).unwrap_or_else(|| untuned.clone())
+            self.solve(region, 0..self.offers.candidates[region].all.len()).unwrap_or_else(|| untuned.clone())
         };
         self.untuned.iter().enumerate().map(one).collect()
     }
@@ -187,8 +175,8 @@ impl<'a> Ties<'a> {
         for (region, fastest) in fastest.iter_mut().enumerate() {
             let (untuned, mut allowed) = (BTreeSet::from_iter(fastest.numbers()), Vec::new());
             for number in &tried[region] | &untuned {
-                let (candidate, is_untuned) = (&self.candidates[region].all[number], untuned.contains(&number));
-                self.candidates[region].all[number].cost = match time(self.id(&candidate.priced)?) {
+                let (candidate, is_untuned) = (&self.offers.candidates[region].all[number], untuned.contains(&number));
+                self.offers.candidates[region].all[number].cost = match time(self.id(&candidate.priced)?) {
                     _ if candidate.modelled == 0.0 => 0.0,
                     Some(time) => time * if is_untuned { 1.0 } else { MARGIN },
                     // It never ran, as in a branch that was not taken.
@@ -211,7 +199,7 @@ impl<'a> Ties<'a> {
             };
             picks.numbers().into_iter().map(chosen).collect()
         };
-        picks.iter().zip(&self.candidates).map(region).collect()
+        picks.iter().zip(&self.offers.candidates).map(region).collect()
     }
 
     /// The picks that a record holds, if they are all on offer.
@@ -222,18 +210,18 @@ impl<'a> Ties<'a> {
 
     /// Adds the candidates that a record names, and gives their numbers in each region.
     pub fn offer(&mut self, named: &[BTreeSet<Chosen>]) -> Result<Vec<BTreeSet<usize>>> {
-        let mut offered = vec![BTreeSet::new(); self.candidates.len()];
+        let mut offered = vec![BTreeSet::new(); self.offers.candidates.len()];
         for (region, (named, offered)) in named.iter().zip(&mut offered).enumerate() {
             let (mut wanted, cuts) = (named.clone(), BTreeSet::from_iter(named.iter().map(|chosen| chosen.candidate)));
-            for number in 0..self.candidates[region].all.len() {
-                let own = &self.candidates[region].all[number];
+            for number in 0..self.offers.candidates[region].all.len() {
+                let own = &self.offers.candidates[region].all[number];
                 let (candidate, best) = (candidate_id(own), own.priced.clone());
                 if !cuts.contains(&candidate) {
                     continue;
                 }
                 for priced in [best].into_iter().chain(self.near_schedules(region, number)?) {
                     if wanted.remove(&Chosen { candidate, kernel: self.id(&priced)? }) {
-                        offered.insert(self.candidates[region].reprice(number, priced, &self.pricer)?);
+                        offered.insert(self.offers.reprice(region, number, priced)?);
                     }
                 }
             }
@@ -242,24 +230,18 @@ impl<'a> Ties<'a> {
     }
 
     fn id(&self, priced: &Priced) -> Result<u64> {
-        Ok(id(&*priced.kernel(self.pricer.profile)?))
+        Ok(id(&*priced.kernel(self.offers.pricer.profile)?))
     }
 
     fn near_schedules(&mut self, region: usize, number: usize) -> Result<Vec<Arc<Priced>>> {
-        let cone = &self.candidates[region].all[number].priced.cone;
-        if !self.schedules.contains_key(cone) {
-            let mut all = schedules(cone, true, self.model, self.pricer.profile)?;
-            let least = all.first().map_or(0.0, |best| best.cost);
-            all.retain(|priced| priced.cost <= NEAR * least);
-            self.schedules.insert(cone.clone(), all);
-        }
-        Ok(self.schedules[cone].clone())
+        let mut all = self.offers.schedules(region, number, true)?;
+        let least = all.first().map_or(0.0, |best| best.cost);
+        all.retain(|priced| priced.cost <= NEAR * least);
+        Ok(all)
     }
 
     fn solve(&self, region: usize, allowed: impl IntoIterator<Item = usize>) -> Option<Picks> {
-        let budget = self.options.selection.clone().work(WORK).cancel(self.options.cancel.clone());
-        let selection = Selection::new(&self.candidates[region], &self.saturated.regions[region].outputs, allowed);
-        selection.solve(&budget, &[&self.untuned[region].numbers()]).ok()
+        self.offers.solve(region, allowed, &self.untuned[region].numbers())
     }
 }
 

@@ -2,8 +2,8 @@
 
 use indexmap::IndexSet;
 
-use super::search::{Attempt, Search};
-use super::{Clock, Saturated};
+use super::search::Search;
+use super::{Attempt, Clock, Saturated};
 use crate::Result;
 use crate::options::Options;
 use crate::plan::{MemSpace, Plan};

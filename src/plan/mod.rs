@@ -17,6 +17,7 @@ mod lowered;
 pub(crate) mod nest;
 mod order;
 mod pattern;
+mod recompute;
 mod routes;
 mod sharing;
 #[cfg(test)]
@@ -40,6 +41,7 @@ use fabric::Cost;
 pub use fabric::{BlockId, Carried, CfgBlock, Guard, Launch, ProgramCfgFabric, Step, StepId, Terminator};
 pub(crate) use lowered::{Lowered, LoweredLaunch};
 pub use pattern::{Access, AccessPattern, IndirectTile, LoopVar, TileAddr};
+pub(crate) use recompute::{Eviction, Recomputer};
 pub(crate) use routes::candidate_patterns;
 pub(crate) use weights::Checksum;
 

@@ -1,8 +1,8 @@
 //! Ordering one region's launches for a low peak.
 //!
-//! The best order is NP-hard to find, so three list schedules are tried: the given order, a
-//! depth-first one that starts with the hungriest operand, and a greedy one. In each, a launch that
-//! could work in an operand's memory waits, where it can, for the operand's other readers.
+//! The best order is NP-hard to find, so four list schedules are tried: the given order, a depth-first one that
+//! starts with the hungriest operand, a greedy one, and one on demand. In each, a launch that could work in an
+//! operand's memory waits, where it can, for the operand's other readers.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -51,14 +51,23 @@ struct Graph {
 /// The numbers of the launches of `choice`, in the order to run them.
 pub(super) fn order(choice: &Choice, target: &Target, ownership: &impl Fn(Slot) -> Ownership) -> Vec<usize> {
     let given: Vec<usize> = (0..choice.launches.len()).collect();
-    if given.len() < 2 {
+    if !choice.order.is_empty() {
+        return choice.order.clone();
+    } else if given.len() < 2 {
         return given;
     }
     let graph = Graph::new(choice, target, ownership);
     let depth_first = graph.depth_first_ranks();
-    let tried =
-        [graph.schedule(&given, false), graph.schedule(&depth_first, false), graph.schedule(&depth_first, true)];
+    let tried = [(&given, false), (&depth_first, false), (&depth_first, true), (&graph.demand_ranks(), false)];
+    let tried = tried.map(|(ranks, greedy)| graph.schedule(ranks, greedy));
     tried.into_iter().min_by_key(|(peak, _)| *peak).map_or(given, |(_, order)| order)
+}
+
+/// The order in which a launch that shrinks its operands, such as a weight's gradient, runs as early as it can, and
+/// any other only when one of those needs it.
+pub(super) fn on_demand(choice: &Choice, target: &Target, ownership: &impl Fn(Slot) -> Ownership) -> Vec<usize> {
+    let graph = Graph::new(choice, target, ownership);
+    graph.schedule(&graph.demand_ranks(), false).1
 }
 
 impl Graph {
@@ -125,13 +134,37 @@ impl Graph {
         }
         let mut sinks: Vec<usize> = (0..self.tasks.len()).filter(|&task| self.before[task].is_empty()).collect();
         hungriest_first(&mut sinks, &need);
+        self.post_order(sinks, &sorted)
+    }
+
+    /// Each launch's place in the order [`on_demand`].
+    fn demand_ranks(&self) -> Vec<usize> {
+        let (mut depths, mut sorted) = (Vec::<usize>::new(), Vec::new());
+        for task in &self.tasks {
+            let mut after = task.after.clone();
+            after.sort_by_key(|&earlier| Reverse(depths[earlier]));
+            depths.push(after.first().map_or(0, |&deepest| depths[deepest] + 1));
+            sorted.push(after);
+        }
+        let is_urgent = |&number: &usize| {
+            let task = &self.tasks[number];
+            let read: usize = task.reads.iter().map(|&read| self.frees[read]).sum();
+            self.before[number].is_empty() || (task.allocates > 0 && 2 * task.allocates <= read)
+        };
+        let mut urgent = Vec::from_iter((0..self.tasks.len()).filter(is_urgent));
+        urgent.sort_by_key(|&task| depths[task]);
+        self.post_order(urgent, &sorted)
+    }
+
+    /// Each launch's place, when each of `roots` in turn comes after its `operands`, visited in their order.
+    fn post_order(&self, roots: Vec<usize>, operands: &[Few]) -> Vec<usize> {
         let (mut ranks, mut ranked) = (vec![usize::MAX; self.tasks.len()], 0);
-        let mut stack: Vec<(usize, usize)> = sinks.into_iter().rev().map(|sink| (sink, 0)).collect();
+        let mut stack: Vec<(usize, usize)> = roots.into_iter().rev().map(|root| (root, 0)).collect();
         while let Some((task, next)) = stack.pop() {
-            if let Some(&earlier) = sorted[task].get(next) {
+            if let Some(&earlier) = operands[task].get(next) {
                 stack.push((task, next + 1));
                 stack.extend((ranks[earlier] == usize::MAX).then_some((earlier, 0)));
-            } else {
+            } else if ranks[task] == usize::MAX {
                 ranks[task] = ranked;
                 ranked += 1;
             }
@@ -152,7 +185,8 @@ impl Graph {
         let key = |number: usize, unread: &[usize], freed: &[usize]| {
             let task = &self.tasks[number];
             let growth = if greedy { task.allocates as i128 - freed[number] as i128 } else { 0 };
-            Reverse((task.wants.iter().any(|&wanted| unread[wanted] > 1), growth, ranks[number], number))
+            let free = task.wants.iter().filter(|&&wanted| unread[wanted] <= 1).count();
+            Reverse((free < task.wants.len().min(task.writes.len()), growth, ranks[number], number))
         };
         let first = (0..self.tasks.len()).filter(|&task| blockers[task] == 0);
         let mut ready: BinaryHeap<_> = first.map(|task| key(task, &unread, &freed)).collect();

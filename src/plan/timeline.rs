@@ -278,8 +278,9 @@ impl<'a> Builder<'a, '_> {
             });
         }
         let unwritten = || Error::internal("a selected tensor is read before it is written");
-        let (trips, region_end) = (self.function.regions[number].trips, self.now() + choice.launches.len());
-        for launch in order(choice, self.target, &|slot| self.ownership(slot)) {
+        let order = order(choice, self.target, &|slot| self.ownership(slot));
+        let (trips, region_end) = (self.function.regions[number].trips, self.now() + order.len());
+        for launch in order {
             let launch = &choice.launches[launch];
             let reads = launch.reads.iter().map(|&read| Ok(self.read(ids[read].ok_or_else(unwritten)?)));
             let reads = reads.collect::<Result<_>>()?;

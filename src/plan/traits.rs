@@ -1,6 +1,6 @@
 //! What the planner asks of a kernel: which results may take an operand's memory, and what it moves.
 
-use super::nest::{array_with, is_scatter, locals, written_at};
+use super::nest::{array_with, is_scatter, written_at};
 use crate::ir::index::{Index, Var};
 use crate::kernel::{ArrayId, Instr, Kernel, Role, Stage, Target, Work};
 
@@ -11,8 +11,7 @@ pub(super) fn workers(kernel: &Kernel, target: &Target) -> usize {
 
 /// The memory of one worker's locals.
 pub(super) fn local_bytes(kernel: &Kernel) -> usize {
-    let own = locals(kernel).map(|local| &kernel.arrays[local]).filter(|array| array.reuses.is_none());
-    own.map(|array| array.capacity * array.ty.dtype.size()).sum()
+    kernel.local_sizes().sum()
 }
 
 /// The first stage that writes the result with this number.

@@ -61,8 +61,12 @@ pub(crate) struct Launch {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Choice {
     pub globals: Vec<Global>,
-    /// In an order that can run.
+    /// In an order that can run, unless there is an `order`.
     pub launches: Vec<Launch>,
+    /// The launches in the order to run them, or nothing if that is for planning to find.
+    pub order: Vec<usize>,
+    /// Each launch that runs an earlier one again, with that one. They are the last launches.
+    pub repeats: Vec<(usize, usize)>,
     /// For each output of the region, a computed tensor that no other output has.
     pub outputs: Vec<(GlobalId, Slot)>,
     /// The candidate behind each launch, with just the results taken. The launches after these copy outputs.

@@ -63,7 +63,7 @@ struct Known {
 /// Prices cones, from any thread.
 pub(crate) struct Pricer<'a> {
     pub profile: &'a Profile,
-    model: &'a dyn CostModel,
+    pub model: &'a dyn CostModel,
     /// What search is charged for each byte that a kernel sets aside.
     pub rent: f64,
     known: Mutex<FxHashMap<Arc<Cone>, Arc<Mutex<Known>>>>,

@@ -12,7 +12,7 @@ use eggja::import::LoadOptions;
 use eggja::run::{Toolchain, write_file};
 use eggja::{Backend, Emitter, Error, ErrorKind, Options, Program, Result, SessionOptions};
 
-use super::args::{self, one_of};
+use super::args::{self, CompilerArgs, one_of};
 use super::console;
 
 /// Calibrate, compare and sweep cost models
@@ -65,16 +65,15 @@ struct EngineArgs {
     /// What builds and runs the programs that are timed [default: futhark if it is installed, or else native]
     #[arg(long, value_parser = one_of(Emitter::ALL, Emitter::name))]
     engine: Option<Emitter>,
-    /// The C compiler [default: clang, or else gcc]
-    #[arg(long, value_name = "COMMAND")]
-    cc: Option<String>,
+    #[command(flatten)]
+    compiler: CompilerArgs,
 }
 
 impl EngineArgs {
     /// The bench for the engine. It makes `options` plan for that engine, and for the installed Futhark.
     fn bench(&self, options: &mut Options) -> Result<Bench> {
         if self.engine != Some(Emitter::Native) {
-            match self.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler) {
+            match self.compiler.cc.as_deref().map_or_else(Toolchain::find, Toolchain::with_c_compiler) {
                 Ok(toolchain) => {
                     toolchain.warning().inspect(|warning| console::note(format_args!("warning: {warning}")));
                     options.futhark.target_version = toolchain.version();
@@ -89,7 +88,7 @@ impl EngineArgs {
         options.emitter = Emitter::Native;
         options.target()?;
         let mut session = SessionOptions::default();
-        session.c_compiler.clone_from(&self.cc);
+        session.c_compiler.clone_from(&self.compiler.cc);
         Bench::native(&session)
     }
 }

@@ -56,6 +56,8 @@ pub(crate) struct Forms {
     pub clears_locals: bool,
     /// Whether a kernel other than an `update` can store a result over an operand.
     pub overwrites: bool,
+    /// Whether a launch that is planned twice runs twice. Futhark may merge the two, and hold the result in between.
+    pub repeats_launches: bool,
 
     /// Recomputation tolerated before a value becomes a local, in operations per element. Each gives a draft.
     pub tolerances: &'static [f64],
@@ -141,6 +143,7 @@ impl Forms {
             },
             clears_locals: true,
             overwrites: true,
+            repeats_launches: false,
             tolerances: &[2.5, 40.0],
             unrolled_fold: 9,
             unrolled_products: 25,
@@ -195,6 +198,7 @@ impl Forms {
             vectors: Vectors::Explicit,
             writes: Writes::Anywhere,
             clears_locals: false,
+            repeats_launches: true,
             tile_vectors,
             tile_rows,
             narrow_tile_rows: 12,

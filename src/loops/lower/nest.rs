@@ -120,7 +120,29 @@ impl Lowering<'_> {
     /// Lowers a nest that stores each of its values.
     pub(super) fn map(&self, mut nest: Nest) -> Vec<Stmt> {
         while nest.merge_lane() {}
+        if let Some(place) = self.row_axis(&nest) {
+            nest.axes[place..].rotate_left(1);
+        }
         self.sweeps(nest, &[])
+    }
+
+    /// The axis that continues a short lane loop in an operand, if a copy would else walk that by columns and out of
+    /// the cache, as when it packs panels. Scattered stores wait less than scattered loads do.
+    fn row_axis(&self, nest: &Nest) -> Option<usize> {
+        let (lane, innermost, body) = (nest.sweep.lane.as_ref()?, nest.axes.last()?, &nest.sweep.body);
+        let is_whole = nest.axes.iter().chain([lane]).all(|own| own.clip.is_none());
+        if self.profile.forms.vectors != Vectors::Explicit || !is_whole {
+            return None;
+        }
+        let (array, at) = body.loads_along(lane.var).max_by_key(|&(array, _)| self.kernel.arrays[array].ty.bytes())?;
+        let dtype = self.memories[array].dtype;
+        let walked =
+            (at.stride(innermost.var)?.unsigned_abs() as usize).saturating_mul(innermost.extent * dtype.size());
+        let is_by_columns = at.stride(lane.var) == Some(1)
+            && lane.extent <= self.profile.panel(dtype)
+            && walked > self.profile.target.cache_bytes[1] / 2;
+        let continues = |axis: &Loop| at.stride(axis.var) == Some(lane.extent as i64);
+        if is_by_columns { nest.axes.iter().position(continues) } else { None }
     }
 
     /// Whether a reduction across lanes keeps a few columns in registers for all its steps. It does not if
@@ -173,7 +195,7 @@ impl Lowering<'_> {
         nest.axes.split_off(nest.axes.partition_point(|axis| step(axis) >= fold))
     }
 
-    /// The lane loop in parts that vectorize: borders peeled off, or whole periods of a division.
+    /// The lane loop in parts that vectorize: borders peeled off, and whole periods of a division.
     pub(super) fn split(&self, sweep: Sweep) -> Vec<Run> {
         let Some(Loop { var, extent, clip: None }) = sweep.lane else { return vec![Run { repeats: 1, sweep }] };
         let mut cuts = vec![0, extent as i64];
@@ -187,16 +209,24 @@ impl Lowering<'_> {
         cuts.sort_unstable();
         cuts.dedup();
         if (2..=self.profile.forms.most_runs).contains(&(cuts.len() - 1)) {
-            return cuts
-                .windows(2)
-                .map(|pair| Run::of(&sweep, var, pair[0] as usize, (pair[1] - pair[0]) as usize, 1))
-                .collect();
+            // A short period would multiply the parts, and fill no vector.
+            let vector = self.profile.lanes(self.memories[sweep.store.memory].dtype);
+            let between = |pair: &[i64]| {
+                let length = (pair[1] - pair[0]) as usize;
+                undivided(Run::of(&sweep, var, pair[0] as usize, length, 1).sweep, var, length, vector)
+            };
+            return cuts.windows(2).flat_map(between).collect();
         }
-        let period = sweep.indices().filter_map(|index| index.divisor(var)).min();
-        match period.filter(|&period| period < extent) {
-            Some(period) => periods(&sweep, var, extent, period),
-            None => vec![Run { repeats: 1, sweep }],
-        }
+        undivided(sweep, var, extent, 1)
+    }
+}
+
+/// A lane loop of `extent` steps, in the periods of its counter's least divisor if that is not below `shortest`.
+fn undivided(sweep: Sweep, lane: Var, extent: usize, shortest: usize) -> Vec<Run> {
+    let period = sweep.indices().filter_map(|index| index.divisor(lane)).min();
+    match period.filter(|period| (shortest..extent).contains(period)) {
+        Some(period) => periods(&sweep, lane, extent, period),
+        None => vec![Run { repeats: 1, sweep }],
     }
 }
 

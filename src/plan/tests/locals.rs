@@ -54,7 +54,7 @@ pub fn stencil() -> (Program, Plan) {
     let launch = Launch { kernel, reads, writes, cost: 2.0, cost_in_place: 1.0, shortcut: None, sources: Vec::new() };
     let outputs = vec![(3, function.outputs[0]), (4, function.outputs[1])];
     let choices =
-        [Choice { globals: (0..5).map(global).collect(), launches: vec![launch], outputs, picked: Vec::new() }];
+        [Choice { globals: (0..5).map(global).collect(), launches: vec![launch], outputs, ..Choice::default() }];
     let plan = build(&program, &function, &choices, &[], &Target::default(), None).unwrap().finish().unwrap();
     (program, plan)
 }

@@ -49,7 +49,9 @@ impl Evidence<'_> {
         for (number, (region, choice)) in self.regions.iter().zip(self.choices).enumerate() {
             let without = Without::new(region, &choice.picked, &self.candidates[number]);
             let names = Names { program: self.program, region };
-            for (place, (launch, pick)) in choice.launches.iter().zip(&choice.picked).enumerate() {
+            let once = (0..choice.picked.len()).map(|place| (place, place));
+            for (own, place) in once.chain(choice.repeats.iter().copied()) {
+                let (launch, pick) = (&choice.launches[own], &choice.picked[place]);
                 Watch(self.cancel).check()?;
                 let Some(placed) = placed.get(&std::ptr::from_ref(launch)) else { continue };
                 names.globals(pick, placed.reads, placed.writes, &mut notes);
@@ -62,7 +64,9 @@ impl Evidence<'_> {
                     }
                 }
                 for (&stored, write) in pick.results.iter().zip(placed.writes) {
-                    if notes[write].reason == Reason::ControlFlow && !without.is_output(stored) {
+                    if own != place {
+                        notes[write].reason = Reason::Recomputed;
+                    } else if notes[write].reason == Reason::ControlFlow && !without.is_output(stored) {
                         self.weigh(number, &without, stored, pricer, &mut notes[write])?;
                     }
                 }

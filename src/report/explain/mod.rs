@@ -90,6 +90,8 @@ named_enum! {
         Packed = "packed",
         /// A local for a value that would otherwise be computed several times.
         Reused = "reused",
+        /// It holds a value again that was dropped to keep within the memory limit.
+        Recomputed = "recomputed",
     }
 }
 

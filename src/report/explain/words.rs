@@ -123,6 +123,7 @@ impl Explanation {
             (Reason::Operand, _) => return fixed("a contraction reads it from memory"),
             (Reason::Packed, _) => return fixed("a copy in the order that a register tile reads"),
             (Reason::Reused, _) => return fixed("each element is used several times, and is computed once"),
+            (Reason::Recomputed, _) => return fixed("computed again, since to hold it would pass the memory limit"),
             (Reason::Strategy, _) => format!("the {} strategy stores it", self.strategy),
             (Reason::Unavoidable, _) | (Reason::Chosen, None) => "no candidate avoids it".into(),
             (Reason::Chosen, Some(Alternative { extra_cost, stores }))
