@@ -1,6 +1,7 @@
 """A case on disk: model.onnx beside test_data_set_0/{input,output}_N.pb, the layout of ONNX's own tests."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -45,6 +46,15 @@ class Case:
         files = sorted(self.data.glob(f"{kind}_*.pb"), key=lambda path: int(path.stem.split("_")[1]))
         return {tensor.name: numpy_helper.to_array(tensor) for tensor in map(onnx.load_tensor, files)}
 
+    @cached_property
+    def dims(self) -> dict[str, int]:
+        """The extent that the inputs give each symbolic dimension."""
+        inputs = self.tensors("input")
+        declared = (value for value in onnx.load(self.model).graph.input if value.name in inputs)
+        pairs = (zip(value.type.tensor_type.shape.dim, inputs[value.name].shape, strict=True) for value in declared)
+        return {dim.dim_param: extent for axes in pairs for dim, extent in axes if dim.dim_param}
+
+    @cached_property
     def donations(self) -> list[str]:
         """The inputs that the workload lets the program overwrite."""
         notes = {entry.key: entry.value for entry in onnx.load(self.model).metadata_props}

@@ -43,7 +43,7 @@ class Compiled:
         self.case, self.folder, self.backend = case, folder, backend
         self.options = ["--num-threads", str(threads)] if backend == "multicore" else []
         flags = [*flags, "--backend", self.backend, "--threads", str(threads)]
-        flags += [f"--donate={name}" for name in case.donations()]
+        flags += [f"--donate={name}" for name in case.donations]
         self.optimize_seconds = timed([eggja, "optimize", case.model, "-o", folder, "--inputs", case.data, *flags])
         self.build_seconds = timed(["futhark", self.backend, "-w", folder / "program.fut"])
         self.planned_bytes = int(json.loads((folder / "report.json").read_text())["peak_bytes"])

@@ -8,9 +8,9 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 import torch
-from cases import Case
+from cases import Array, Case
+from measures import Runner
 from onnx import helper, numpy_helper
-from rivals import Runner
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 
@@ -75,25 +75,23 @@ TAKE_LISTS = {"ReduceMean", "ReduceSum", "Reshape", "Slice", "Split", "Squeeze",
 
 def folded(case: Case) -> onnx.GraphProto:
     """The graph with its dimensions bound and its shape arithmetic folded, still in standard operators."""
-    options, inputs = ort.SessionOptions(), case.tensors("input")
+    options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    for value in onnx.load(case.model).graph.input:
-        for dim, extent in zip(value.type.tensor_type.shape.dim, inputs[value.name].shape, strict=True):
-            if dim.dim_param:
-                options.add_free_dimension_override_by_name(dim.dim_param, extent)
+    for name, extent in case.dims.items():
+        options.add_free_dimension_override_by_name(name, extent)
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder) / "folded.onnx")
         ort.InferenceSession(case.model, options)
         return onnx.load(options.optimized_model_filepath).graph
 
 
-def load(case: Case, device: str, compiled: bool) -> Callable[[], list[Any]]:
-    """The workload, with its inputs and results on `device`, and its answer checked.
+def load(case: Case, given: dict[str, Array], device: str, compiled: bool) -> Callable[[], list[Any]]:
+    """The workload, with its inputs and results on `device`.
 
     Raises NotImplementedError for one that has other operators, such as a loop.
     """
     graph = folded(case)
-    inputs = {name: torch.tensor(value, device=device) for name, value in case.tensors("input").items()}
+    inputs = {name: torch.as_tensor(value, device=device) for name, value in given.items()}
     if missing := {node.op_type for node in graph.node} - OPERATORS.keys():
         raise NotImplementedError(", ".join(sorted(missing)))
     arrays = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
@@ -113,7 +111,7 @@ def load(case: Case, device: str, compiled: bool) -> Callable[[], list[Any]]:
         results = [values[output.name] for output in graph.output]
         # A donated input takes the first unclaimed result of its shape, which lets Inductor write in place.
         unclaimed = list(range(len(results)))
-        for donor in map(values.__getitem__, case.donations() if compiled else []):
+        for donor in map(values.__getitem__, case.donations if compiled else []):
             at = next(at for at in unclaimed if results[at].shape == donor.shape)
             unclaimed.remove(at)
             results[at] = donor.copy_(results[at])
@@ -132,14 +130,13 @@ def load(case: Case, device: str, compiled: bool) -> Callable[[], list[Any]]:
         torch.get_device_module(device).synchronize(device)
         return results
 
-    case.check([result.cpu().numpy() for result in run()], "TorchInductor" if compiled else "PyTorch")
     return run
 
 
-def prepare(case: Case, threads: int) -> Runner:
+def prepare(case: Case, inputs: dict[str, Array], threads: int) -> Runner:
     """The compiled workload on the CPU."""
     torch.set_num_threads(threads)
-    run = load(case, "cpu", compiled=True)
+    run = load(case, inputs, "cpu", compiled=True)
     return lambda: [result.numpy() for result in run()]
 
 

@@ -12,6 +12,8 @@ def processor() -> str:
 
 def print_table(title: str, rows: dict[str, dict[str, float]]) -> None:
     columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    if not columns:
+        return
     lines = [["workload", *columns]]
     lines += [
         [name, *(f"{row[column]:.2f}" if column in row else "" for column in columns)] for name, row in rows.items()

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Times models of `timm` and `transformers` through `torch.compile`: Eggja beside TorchInductor and eager PyTorch.
 
-Needs `pip install ".[torch]" timm transformers`, and a C++ compiler for TorchInductor. The models have random
+Needs `pip install ".[torch]" timm transformers -r benches/requirements.txt`, and a C++ compiler for TorchInductor. The models have random
 weights, and run in full f32 without gradients. Every answer is checked against eager PyTorch's before it is timed.
 """
 
@@ -17,13 +17,11 @@ from typing import Any
 import timm
 import torch
 import transformers
+from measures import times
 from tables import print_table, processor
 
 TOKENS = 128
 BACKENDS = ("eggja", "inductor")
-# Longer than either side's threads spin after a run.
-REST_SECONDS = 0.05
-WARM_UP = 2
 
 
 def vision(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
@@ -55,16 +53,6 @@ MODELS: dict[str, Callable[[], tuple[torch.nn.Module, torch.Tensor]]] = {
 def answer(model: Callable[..., Any], x: torch.Tensor) -> Any:
     result = model(x)
     return getattr(result, "last_hidden_state", result)
-
-
-def times(run: Callable[[], Any], runs: int) -> list[float]:
-    time.sleep(REST_SECONDS)
-    seconds = []
-    for _ in range(WARM_UP + runs):
-        start = time.perf_counter()
-        run()
-        seconds.append(time.perf_counter() - start)
-    return seconds[WARM_UP:]
 
 
 def measure(name: str, args: argparse.Namespace) -> dict[str, float]:

@@ -1,5 +1,6 @@
 """The package as a user installs it: from a wheel, away from the checkout, on a machine with no C compiler."""
 
+import json
 import os
 import subprocess
 import sys
@@ -28,3 +29,13 @@ def test_the_wheel_installs_and_builds_with_its_own_compiler(program, tmp_path):
 
     assert run(home / "bin/python", "-c", CALL) == "[0.5, 0.5]\n"
     assert "[0.5, 0.5]" in run(home / "bin/eggja", "run", "p.eggja", "--engine", "native")
+
+
+def test_one_package_of_the_repository_has_binaries():
+    """`cargo install --git` must not have to ask which is meant."""
+    root, found = Path(__file__).parents[2], set()
+    for manifest in subprocess.check_output(["git", "ls-files", "*Cargo.toml"], cwd=root, text=True).split():
+        command = ["cargo", "metadata", "--no-deps", "--format-version=1", "--manifest-path", root / manifest]
+        for package in json.loads(subprocess.check_output(command))["packages"]:
+            found |= {package["name"] for target in package["targets"] if "bin" in target["kind"]}
+    assert found == {"eggja"}

@@ -130,7 +130,10 @@ def training(make_optimizer, **options):
 
 @pytest.mark.parametrize(
     ("make_optimizer", "builds"),
-    [(lambda parameters: torch.optim.AdamW(parameters), 1), (lambda parameters: torch.optim.SGD(parameters, momentum=0.9), 2)],
+    [
+        (lambda parameters: torch.optim.AdamW(parameters), 1),
+        (lambda parameters: torch.optim.SGD(parameters, momentum=0.9), 2),
+    ],
 )
 def test_a_whole_step_follows_eager_pytorch(make_optimizer, builds, calls):
     both = training(make_optimizer)

@@ -66,7 +66,14 @@ def test_movement():
         changed = x.clone()
         changed[:, 1] = 5
         changed[..., 1::2] *= 2
-        results = [x.flip(0, 2), x.repeat(2, 1, 1, 2), x.roll(1, 2), F.pad(x, (1, -2, 0, 1), value=3), x.tril(), changed]
+        results = [
+            x.flip(0, 2),
+            x.repeat(2, 1, 1, 2),
+            x.roll(1, 2),
+            F.pad(x, (1, -2, 0, 1), value=3),
+            x.tril(),
+            changed,
+        ]
         parts = x.split([1, 3], dim=-1)
         return [*results, torch.cat([parts[1], x.new_zeros(0), parts[0]], 2), x[-1, -2:, ::3] + torch.arange(1, 2, 0.5)]
 

@@ -50,6 +50,45 @@ fn a_falling_memory_limit_lowers_the_peak_raises_the_cost_and_keeps_the_answer()
     assert_eq!(error.kind(), ErrorKind::Limit, "{error}");
 }
 
+/// A chain of layers, and the gradient of each one's weights.
+fn training_step(layers: usize) -> String {
+    let forward = (0..layers)
+        .map(|n| format!("(input w{n} f32 [16 16] :donate true) (let x{} (tanh (matmul x{n} w{n})))", n + 1));
+    let backward = (0..layers).rev().map(|n| {
+        format!(
+            "(let d (mul d (sub 1 (mul x{0} x{0}))))
+            (output next{n} (sub w{n} (mul 0.01 (contract \"ti,to->io\" x{n} d))))
+            (let d (contract \"to,io->ti\" d w{n}))",
+            n + 1
+        )
+    });
+    format!("(input x0 f32 [512 16]) {} (let d x{layers}) {}", String::from_iter(forward), String::from_iter(backward))
+}
+
+#[test]
+fn the_native_engine_runs_launches_again_to_fit_a_backward_pass() {
+    const LAYERS: usize = 16;
+    const ACTIVATION_BYTES: usize = 512 * 16 * 4;
+    let (program, mut options) = (parse(&training_step(LAYERS)), Options::default());
+    options.emitter = eggja::Emitter::Native;
+    let (inputs, free) = (draw_inputs(&program, 1).unwrap(), optimize(&program, &options).unwrap());
+    // Each weight is updated as soon as its gradient is known, so little is held but the activations.
+    assert!(free.plan().peak_bytes() <= (LAYERS + 5) * ACTIVATION_BYTES, "{}", free.plan().peak_bytes());
+
+    options.memory_limit = Some(LAYERS / 2 * ACTIVATION_BYTES);
+    let tight = optimize(&program, &options).unwrap();
+    assert!(Some(tight.plan().peak_bytes()) <= options.memory_limit);
+    // That takes about one more forward pass, which is a third of the work.
+    assert!(tight.plan().cost() < 1.5 * free.plan().cost());
+    assert_eq!(&Plan::from_json(&tight.plan().to_json()).unwrap(), tight.plan());
+    let session = eggja::Session::from_plan(tight.plan(), tight.weights(), &Default::default()).unwrap();
+    let native = session.run(program.inputs().iter().map(|input| input.name.as_str()).zip(&inputs)).unwrap();
+    let wanted = program.run(&inputs).unwrap();
+    assert_eq!(mismatch(&run(&tight, &inputs), &wanted), None);
+    assert_eq!(mismatch(&native.into_tensors(), &wanted), None);
+    assert!(eggja::explain(&program, &options).unwrap().to_string().contains("computed again"));
+}
+
 #[test]
 fn a_plan_saved_in_any_format_opens_and_runs() {
     for version in 1..=Plan::FORMAT_VERSION {

@@ -80,12 +80,14 @@ class Partition:
         # For a node that either side may make, the stage by which its operands are ready.
         self.stages: dict[fx.Node, int] = {}
         self.either: set[fx.Node] = set()
-        left, last_ordered = [], 0
+        left: list[str] = []
+        # PyTorch draws and writes in the order of the graph.
+        last_ordered = 0
         for node in graph.nodes:
             stage = max((self.stages[operand] for operand in node.all_input_nodes), default=0)
             if node.target is operator.getitem and isinstance(traced(node.args[0]), list | tuple):
                 self.either |= {node} if node.args[0] in self.either else set()
-            elif node.op == "call_function" and is_size(node, self.dims.keys()):
+            elif node.op == "call_function" and is_size(node, self.dims):
                 self.either.add(node)
             elif self.is_pytorchs(node, left):
                 stage += stage % 2
@@ -108,7 +110,7 @@ class Partition:
         has_tensors = any(isinstance(result, torch.Tensor) for result in results)
         if node.op != "call_function" or not has_tensors or is_empty(node) or node.target is aten.copy_.default:
             return True
-        why = refusal(node, self.dims.keys())
+        why = refusal(node, self.dims)
         left += [why] if why and not is_view(node) else []
         return why is not None
 
@@ -128,7 +130,8 @@ class Partition:
             if node not in self.either:
                 owned.setdefault(self.stages[node], []).append(node)
         members = {stage: self.closure(nodes) for stage, nodes in owned.items()}
-        whole, copies = fx.Graph(), {}
+        whole = fx.Graph()
+        copies: dict[fx.Node, fx.Node] = {}
         for stage in sorted(members):
             nodes = [node for node in self.graph.nodes if node in members[stage]]
             if stage % 2:
@@ -164,7 +167,7 @@ class Partition:
         part.output([own[node] for node in results])
         replaced = {result: self.replaced_input(result, later) for result in results}
         replaces = {own[result]: own[old] for result, old in replaced.items() if old in own}
-        program = Program(part, self.dims.keys(), replaces, keywords)
+        program = Program(part, self.dims, replaces, keywords)
         sizes = [
             copies[node] if axis is None else whole.call_method("size", (copies[node], axis))
             for node, axis in map(self.dims.__getitem__, program.dims)

@@ -3,7 +3,7 @@
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -64,7 +64,11 @@ class Program:
     """A graph whose nodes Eggja takes. It keeps no tensor: each call reads its operands as they then are."""
 
     def __init__(
-        self, graph: fx.Graph, dims: Set[sympy.Symbol], replaces: Mapping[fx.Node, fx.Node], keywords: Mapping[str, Any]
+        self,
+        graph: fx.Graph,
+        dims: Collection[sympy.Symbol],
+        replaces: Mapping[fx.Node, fx.Node],
+        keywords: Mapping[str, Any],
     ) -> None:
         translation = translate(graph, dims, replaces)
         places = {node: place for place, node in enumerate(graph.find_nodes(op="placeholder"))}
@@ -114,7 +118,9 @@ class Program:
 
     def session_for(self, sizes: Sequence[int]) -> InferenceSession | None:
         with self.lock:
-            is_served = self.session and all(low <= size <= high for size, (low, high) in zip(sizes, self.ranges, strict=True))
+            is_served = self.session and all(
+                low <= size <= high for size, (low, high) in zip(sizes, self.ranges, strict=True)
+            )
             if not is_served and not self.is_refused:
                 self.build(self.ranges_for(sizes))
             return self.session

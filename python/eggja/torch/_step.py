@@ -56,7 +56,11 @@ class Step:
     """
 
     def __init__(
-        self, step: Callable[..., Any], model: torch.nn.Module, optimizer: torch.optim.Optimizer, options: dict[str, Any]
+        self,
+        step: Callable[..., Any],
+        model: torch.nn.Module,
+        optimizer: torch.optim.Optimizer,
+        options: dict[str, Any],
     ) -> None:
         self._step, self._model, self._optimizer, self._options = step, model, optimizer, options
         self._traces: dict[Hashable, Trace] = {}
@@ -96,7 +100,9 @@ class Step:
         returned: list[Any] = []
 
         def flat_step(*stand_ins: torch.Tensor) -> list[torch.Tensor]:
-            returned[:] = pytree.tree_flatten(self._step_on(*pytree.tree_unflatten(filled(leaves, stand_ins), structure)))
+            returned[:] = pytree.tree_flatten(
+                self._step_on(*pytree.tree_unflatten(filled(leaves, stand_ins), structure))
+            )
             if any(isinstance(leaf, torch.SymFloat | torch.SymInt | torch.SymBool) for leaf in returned[0]):
                 raise InvalidArgument("the step gives a number that it has read from a tensor; give the tensor")
             return [leaf.detach() for leaf in returned[0] if isinstance(leaf, torch.Tensor)]
@@ -105,7 +111,10 @@ class Step:
         try:
             with torch.enable_grad():
                 graph = make_fx(flat_step, tracing_mode="fake", _allow_non_fake_inputs=True)(*given)
-        except (torch._subclasses.fake_tensor.DataDependentOutputException, fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode) as cause:
+        except (
+            torch._subclasses.fake_tensor.DataDependentOutputException,
+            fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode,
+        ) as cause:
             raise InvalidArgument("the step's Python depends on a tensor's value, so it is not one program") from cause
         check_captures(graph)
         with torch.no_grad():
@@ -142,7 +151,9 @@ class Step:
             now = dict(model.named_buffers())
         if not (optimizer_clears.called or model_clears.called):
             raise InvalidArgument("the step must call `zero_grad`, because no gradient is kept from call to call")
-        if any(group[key] is not value for group, old in zip(groups, settings, strict=True) for key, value in old.items()):
+        if any(
+            group[key] is not value for group, old in zip(groups, settings, strict=True) for key, value in old.items()
+        ):
             raise InvalidArgument("the step changes the optimizer's settings; step the scheduler outside it")
         for name, buffer in now.items():
             if name in tensors and buffer is not tensors[name]:
@@ -153,7 +164,9 @@ class Step:
             if tensor in own_state
         }
         if any(not isinstance(value, torch.Tensor) for own in made.values() for value in own.values()):
-            raise InvalidArgument(f"{type(optimizer).__name__} keeps state that is not a tensor, which a program cannot")
+            raise InvalidArgument(
+                f"{type(optimizer).__name__} keeps state that is not a tensor, which a program cannot"
+            )
         return result, {name: own for name, own in made.items() if own}
 
 
@@ -163,7 +176,7 @@ def filled(leaves: Sequence[Any], tensors: Sequence[torch.Tensor]) -> list[Any]:
     return [next(rest) if isinstance(leaf, torch.Tensor) else leaf for leaf in leaves]
 
 
-def signature(leaf: Any) -> Hashable:
+def signature(leaf: Any) -> tuple[Any, ...]:
     if isinstance(leaf, torch.Tensor):
         return leaf.dtype, leaf.shape, leaf.stride(), leaf.device, leaf.requires_grad
     return type(leaf), leaf
@@ -175,7 +188,7 @@ def describe_group(group: dict[str, Any], names: dict[int, str]) -> dict[str, An
         raise InvalidArgument("the optimizer has a parameter that is not the model's; join them in a `ModuleList`")
     scheduled = {key: group[key] for key in SCHEDULED if key in group}
     scheduled = pytree.tree_map_only((int, float), lambda number: torch.tensor(number, dtype=torch.float64), scheduled)
-    return group | scheduled | {"params": [names[id(parameter)] for parameter in group["params"]]}
+    return {**group, **scheduled, "params": [names[id(parameter)] for parameter in group["params"]]}
 
 
 def make_state(optimizer: torch.optim.Optimizer) -> None:
@@ -200,7 +213,9 @@ def check_captures(graph: fx.GraphModule) -> None:
             views += [user for user in view.users if getattr(user.target, "is_view", False)]
         for user in (user for view in views for user in view.users if user.args and user.args[0] is view):
             if isinstance(user.target, torch._ops.OpOverload) and user.target._schema.is_mutable:
-                raise InvalidArgument("the step changes a tensor that is not the model's; make it a buffer or an argument")
+                raise InvalidArgument(
+                    "the step changes a tensor that is not the model's; make it a buffer or an argument"
+                )
 
 
 class NumbersAsTensors(TorchFunctionMode):

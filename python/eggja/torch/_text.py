@@ -240,6 +240,6 @@ def spell_number(number: Number, dtype: torch.dtype) -> str:
         require(limits.min <= number <= limits.max, "with a number that its element type cannot hold")
         return str(int(number))
     with np.errstate(over="ignore"):
-        rounded = float({torch.float16: np.float16, torch.float64: np.float64}.get(dtype, np.float32)(number))
+        rounded = float(np.array(number, {torch.float16: "f2", torch.float64: "f8"}.get(dtype, "f4")))
     require(not math.isfinite(rounded) or abs(rounded) <= torch.finfo(dtype).max, "with a number that overflows")
     return repr(rounded)

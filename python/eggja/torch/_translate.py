@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterable, Mapping, Set
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,25 +44,25 @@ def inverse(order: list[int]) -> list[int]:
     return [order.index(axis) for axis in range(len(order))]
 
 
-def is_size(node: fx.Node, dims: Set[sympy.Symbol]) -> bool:
+def is_size(node: fx.Node, dims: Collection[sympy.Symbol]) -> bool:
     """Whether `node` is a number that follows from the dimensions."""
     value = traced(node)
-    return isinstance(value, int | torch.SymInt) and sympy.sympify(size_of(value)).free_symbols <= dims
+    return isinstance(value, int | torch.SymInt) and sympy.sympify(size_of(value)).free_symbols.issubset(dims)
 
 
-def check_tensor(tensor: torch.Tensor, dims: Set[sympy.Symbol]) -> None:
+def check_tensor(tensor: torch.Tensor, dims: Collection[sympy.Symbol]) -> None:
     require(tensor.device.type == "cpu", f"on the device {tensor.device.type}")
     require(tensor.layout == torch.strided and not tensor.is_nested, "of tensors that are not dense")
     require(tensor.dtype in DTYPES, f"of {tensor.dtype}")
     require(not tensor.is_conj() and not tensor.is_neg(), "of lazily negated tensors")
     symbols = {symbol for size in shape_of(tensor) for symbol in sympy.sympify(size).free_symbols}
-    require(symbols <= dims, "with a size that depends on data")
+    require(symbols.issubset(dims), "with a size that depends on data")
 
 
 class Translator:
     """Lowers nodes in order. A node that it was not given becomes an input when it is first used."""
 
-    def __init__(self, dims: Set[sympy.Symbol]) -> None:
+    def __init__(self, dims: Collection[sympy.Symbol]) -> None:
         self.text, self.dims = Text(), dims
         self.values: dict[fx.Node, Any] = {}
         # Each as it lies in memory.
@@ -119,7 +119,7 @@ def arguments(node: fx.Node) -> list[Any]:
     return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in later)]
 
 
-def refusal(node: fx.Node, dims: Set[sympy.Symbol]) -> str | None:
+def refusal(node: fx.Node, dims: Collection[sympy.Symbol]) -> str | None:
     """What to tell the user if Eggja cannot take `node`."""
     try:
         Translator(dims).add(node)
@@ -140,15 +140,14 @@ class Translation:
     """Whether a last output says if PyTorch would have raised no error. If it would, donated inputs are unchanged."""
 
 
-def translate(graph: fx.Graph, dims: Set[sympy.Symbol], replaces: Mapping[fx.Node, fx.Node]) -> Translation:
+def translate(graph: fx.Graph, dims: Collection[sympy.Symbol], replaces: Mapping[fx.Node, fx.Node]) -> Translation:
     """The program of `graph`. Each output that `replaces` an input may be written over that."""
     translator = Translator(dims)
     text = translator.text
     for node in graph.nodes:
         if node.op == "call_function":
             translator.add(node)
-    both: Callable[[Value, Value], Value] = lambda left, right: left.then("and", right)  # noqa: E731
-    is_valid = functools.reduce(both, text.checks) if text.checks else None
+    is_valid = functools.reduce(lambda left, right: left.then("and", right), text.checks) if text.checks else None
     outputs = []
     for node in graph.output_node().args[0]:
         value = translator.value(node)
@@ -162,7 +161,7 @@ def translate(graph: fx.Graph, dims: Set[sympy.Symbol], replaces: Mapping[fx.Nod
         for node, value in translator.inputs.items()
     ]
     used = sorted(text.symbols, key=str)
-    lines: Iterable[str] = [
+    lines = [
         *(f'(dim {dim}) (input "#{dim}" bool [{dim}])' for dim in used),
         *inputs,
         *text.lines,

@@ -62,7 +62,11 @@ def first_position(x: Value, axis: int, start: Operand | None) -> Operand:
     size = x.shape[axis]
     if start is None or isinstance(start, int):
         from_end = size + (start or 0)
-        return (max(from_end, 0) if isinstance(size, int) else sympy.Max(from_end, 0)) if start and start < 0 else start or 0
+        return (
+            (max(from_end, 0) if isinstance(size, int) else sympy.Max(from_end, 0))
+            if start and start < 0
+            else start or 0
+        )
     position = x.text.operand(start, torch.int64)
     return position.then("lt", 0).select((position + size).then("max", 0), position)
 
@@ -136,7 +140,9 @@ def scalar(call: Call, number: Operand, *_: Any) -> Value:
     return call.text.operand(number, call.dtype)
 
 
-@lowers(aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default, aten.new_empty_strided.default)
+@lowers(
+    aten.empty.memory_format, aten.empty_strided.default, aten.empty_permuted.default, aten.new_empty_strided.default
+)
 def empty(call: Call, *_: Any) -> Value:
     return full(call, None, 0)
 

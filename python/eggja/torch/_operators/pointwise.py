@@ -10,7 +10,9 @@ import torch
 from .._text import Operand, Value, require, widened
 from .table import Call, aten, lowers, overloads
 
-SAME_NAME = "neg abs sqrt exp log log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh relu sigmoid silu"
+SAME_NAME = (
+    "neg abs sqrt exp log log1p erf sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh relu sigmoid silu"
+)
 PLAIN = ("default", "Tensor", "Scalar", "Scalar_Tensor")
 
 

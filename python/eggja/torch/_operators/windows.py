@@ -57,11 +57,17 @@ def spread(x: Value, weight: Value, sweeps: Sequence[Sweep], groups: int, shape:
     for axis, sweep in enumerate(sweeps, 2):
         before, after = x.shape[:axis], x.shape[axis + 1 :]
         gaps = [(0, 0)] * (axis + 1) + [(0, sweep.stride - 1)] + [(0, 0)] * len(after)
-        x = x.reshape((*before, x.shape[axis], 1, *after)).pad(gaps).reshape((*before, x.shape[axis] * sweep.stride, *after))
+        x = (
+            x.reshape((*before, x.shape[axis], 1, *after))
+            .pad(gaps)
+            .reshape((*before, x.shape[axis] * sweep.stride, *after))
+        )
     pairs = zip(sweeps, shape[2:], x.shape[2:], strict=True)
     x = x.pad([(0, 0)] * 2 + [(each.span - 1 - each.padding, size + each.padding - own) for each, size, own in pairs])
     filters, channels, *taps = weight.shape
-    turned = weight.reshape([groups, filters // groups, channels, *taps]).transpose([0, 2, 1, *range(3, weight.rank + 1)])
+    turned = weight.reshape([groups, filters // groups, channels, *taps]).transpose(
+        [0, 2, 1, *range(3, weight.rank + 1)]
+    )
     turned = turned.reshape([groups * channels, filters // groups, *taps]).flip(range(2, weight.rank))
     return convolved(x, turned, [Sweep(each.taps, 1, 0, each.dilation) for each in sweeps], groups, shape)
 
