@@ -3,7 +3,8 @@
 use std::fmt::Write;
 use std::time::{Duration, Instant};
 
-use eggja::session::{Call, LaunchTime};
+use eggja::experiment::repeat_calls;
+use eggja::session::LaunchTime;
 use eggja::{Result, Session, Tensor};
 
 use super::units;
@@ -16,33 +17,8 @@ pub fn outputs(session: &Session, inputs: &[Tensor]) -> Result<Vec<Tensor>> {
     Ok(session.run(session.inputs().iter().map(|port| port.name.as_str()).zip(inputs))?.into_tensors())
 }
 
-/// Measures `runs` calls, after one to warm up. Donated inputs are given as a program would give them, to be
-/// overwritten, and are set again outside the measurement.
-fn repeat<T>(
-    session: &Session,
-    inputs: &[Tensor],
-    runs: u32,
-    measure: impl Fn(Call<'_>) -> Result<T>,
-) -> Result<Vec<T>> {
-    // A tensor that lies inside its file's bytes may be misaligned, and each call would copy it.
-    let mut copies = Vec::from_iter(inputs.iter().map(|input| input.bytes().to_vec()));
-    let once = |_| {
-        let mut call = session.call();
-        for ((port, input), copy) in session.inputs().iter().zip(inputs).zip(&mut copies) {
-            if port.donated {
-                copy.copy_from_slice(input.bytes());
-            }
-            call.donate(&port.name, input.ty().clone(), copy)?;
-        }
-        measure(call)
-    };
-    let mut measured = (0..=runs).map(once).collect::<Result<Vec<T>>>()?;
-    measured.remove(0);
-    Ok(measured)
-}
-
 pub fn times(session: &Session, inputs: &[Tensor], runs: u32) -> Result<Vec<Duration>> {
-    repeat(session, inputs, runs, |call| {
+    repeat_calls(session, inputs, runs as usize, |call| {
         let start = Instant::now();
         call.run().map(|_| start.elapsed())
     })
@@ -50,8 +26,10 @@ pub fn times(session: &Session, inputs: &[Tensor], runs: u32) -> Result<Vec<Dura
 
 /// A table of the launches in the plan's order, each with its median time over `runs` calls.
 pub fn profile(session: &Session, inputs: &[Tensor], runs: u32) -> Result<String> {
-    let mut launches = repeat(session, inputs, 1, |call| Ok(call.profile()?.1))?.remove(0);
-    let calls = repeat(session, inputs, runs, |call| Ok(Vec::from_iter(call.profile()?.1.iter().map(|one| one.time))))?;
+    let mut launches = repeat_calls(session, inputs, 1, |call| Ok(call.profile()?.1))?.remove(0);
+    let calls = repeat_calls(session, inputs, runs as usize, |call| {
+        Ok(Vec::from_iter(call.profile()?.1.iter().map(|one| one.time)))
+    })?;
     for (number, launch) in launches.iter_mut().enumerate() {
         let mut times = Vec::from_iter(calls.iter().map(|call| call[number]));
         times.sort_unstable();

@@ -29,6 +29,7 @@ pub use candidates::{Candidate, Candidates};
 pub use compare::{Comparison, Noise, PlanTime, ProgramTimes, Score, Verdict};
 pub use isolate::{KernelTime, KernelTimes};
 pub use measured::Measured;
+pub use native::repeat_calls;
 pub use sweep::{Sweep, SweepPoint};
 pub use tune::Tuning;
 

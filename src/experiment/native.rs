@@ -16,7 +16,7 @@ pub(super) fn outputs(session: &Session, inputs: &[Tensor]) -> Result<Vec<Tensor
 
 /// The times of `runs` whole calls.
 pub(super) fn time_runs(session: &Session, inputs: &[Tensor], runs: usize) -> Result<Vec<Duration>> {
-    repeat(session, inputs, runs, |call| {
+    repeat_calls(session, inputs, runs, |call| {
         let start = Instant::now();
         call.run().map(|_| start.elapsed())
     })
@@ -24,7 +24,7 @@ pub(super) fn time_runs(session: &Session, inputs: &[Tensor], runs: usize) -> Re
 
 /// For each launch, its median nanoseconds over `runs` calls, and how often it runs in one.
 pub(super) fn time_each_launch(session: &Session, inputs: &[Tensor], runs: usize) -> Result<Vec<(f64, u64)>> {
-    let calls = repeat(session, inputs, runs, |call| Ok(call.profile()?.1))?;
+    let calls = repeat_calls(session, inputs, runs, |call| Ok(call.profile()?.1))?;
     let launch = |(number, first): (usize, &LaunchTime)| {
         let times = Vec::from_iter(calls.iter().map(|call| call[number].time.as_nanos() as f64));
         (median(&times).unwrap_or_default(), first.count)
@@ -34,11 +34,14 @@ pub(super) fn time_each_launch(session: &Session, inputs: &[Tensor], runs: usize
 
 /// The time in the launches of each of `runs` calls. It leaves out the cost of calling, which a plan pays only once.
 pub(super) fn time_launches(session: &Session, inputs: &[Tensor], runs: usize) -> Result<Vec<Duration>> {
-    repeat(session, inputs, runs, |call| Ok(call.profile()?.1.iter().map(|launch| launch.time).sum()))
+    repeat_calls(session, inputs, runs, |call| Ok(call.profile()?.1.iter().map(|launch| launch.time).sum()))
 }
 
-/// Measures `runs` calls after one to warm up. Donated inputs are set again outside the measurement.
-fn repeat<T>(
+/// Gives `measure` a call of `session` to make, `runs` times but at least once, after one more to warm up.
+///
+/// The `inputs` are in the session's order. They are copied to start on cache lines, and those that are donated are
+/// set again before each call.
+pub fn repeat_calls<T>(
     session: &Session,
     inputs: &[Tensor],
     runs: usize,

@@ -15,7 +15,7 @@ use std::path::Path;
 use case::Case;
 use eggja::run::{PlanEngine, Toolchain};
 use eggja::saturate::Realize;
-use eggja::{Backend, ErrorKind, Optimized, Options, Session, Strategy};
+use eggja::{Backend, Emitter, ErrorKind, Optimized, Options, Session, Strategy};
 use generate::generate;
 
 /// How many random programs go into one build, since that takes long whatever its size.
@@ -84,15 +84,22 @@ fn check_plans(case: &Case, options: &Options) -> Result<(), String> {
         }
         (least, peak) = (least.min(figures.cost), figures.peak_bytes);
     }
-    let Some(limit) = peak.checked_sub(1) else { return Ok(()) };
-    options.memory_limit = Some(limit);
-    match saturated.select(&options) {
-        Err(error) if error.kind() == ErrorKind::Limit => Ok(()),
-        Err(error) => Err(error.to_string()),
-        Ok(tight) if tight.plan().peak_bytes() > limit => Err("the plan is over the limit".into()),
-        Ok(tight) => on_plan(case, &tight),
+    // Only the native engine's plans run launches again, and they do more of that as the limit falls.
+    for _ in 0..if options.emitter == Emitter::Native { 3 } else { 1 } {
+        let Some(limit) = peak.checked_sub(1) else { break };
+        options.memory_limit = Some(limit);
+        let at_limit = |why: String| format!("saturate, --memory-limit {limit}: {why}");
+        let tight = match saturated.select(&options) {
+            Err(error) if error.kind() == ErrorKind::Limit => break,
+            tight => tight.map_err(|error| at_limit(error.to_string()))?,
+        };
+        peak = tight.plan().peak_bytes();
+        if peak > limit {
+            return Err(at_limit("the plan is over the limit".into()));
+        }
+        on_plan(case, &tight).map_err(at_limit)?;
     }
-    .map_err(|why| format!("saturate, --memory-limit {limit}: {why}"))
+    Ok(())
 }
 
 /// A toolchain for tests of what the Futhark means. Optimizing its C would take most of their time.
@@ -111,7 +118,7 @@ fn check_futhark(case: &Case, options: &Options) -> Result<(), String> {
 /// The plan is made for the native engine, for as many threads as the options say.
 fn check_native(case: &Case, options: &Options) -> Result<(), String> {
     let mut options = options.clone();
-    options.emitter = eggja::Emitter::Native;
+    options.emitter = Emitter::Native;
     let optimized = eggja::optimize(&case.program, &options).map_err(|error| error.to_string())?;
     let session = Session::from_plan(optimized.plan(), optimized.weights(), &crate::native::options());
     let outputs = session.and_then(|session| crate::native::run(&session, &case.inputs));
@@ -142,7 +149,10 @@ fn plans_give_the_reference_answer() {
     let backends =
         [Backend::Multicore, Backend::Multicore, Backend::Multicore, Backend::C, Backend::Ispc, Backend::Cuda];
     report(seeds(0..400).filter_map(|seed| {
-        let (case, options) = (generate(seed..seed + 1), draw_options(seed, &backends));
+        let (case, mut options) = (generate(seed..seed + 1), draw_options(seed, &backends));
+        if seed % 2 == 1 && options.target().unwrap().backend == Backend::Multicore {
+            options.emitter = Emitter::Native;
+        }
         fault(check_plans, &case, &options).map(|_| shrunk(&format!("plan-{seed}"), check_plans, case, &options, 300))
     }));
 }
