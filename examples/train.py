@@ -146,7 +146,7 @@ def plot(records: dict[str, Record], path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--limits", type=int, nargs="*", default=[40, 28, 20], metavar="MIB", help="Eggja's")
+    parser.add_argument("--limits", type=int, nargs="*", default=[64, 40, 28], metavar="MIB", help="Eggja's")
     parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--plot", type=Path, default=Path("training.png"))

@@ -154,6 +154,20 @@ def test_a_whole_step_follows_eager_pytorch(make_optimizer, builds, calls):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
+@pytest.mark.filterwarnings("ignore::eggja.torch.FallbackWarning")
+def test_a_step_may_have_sizes_that_depend_on_data():
+    model, x = nn.Linear(2, 1, bias=False), torch.tensor([[1.0, 2.0], [-3.0, 4.0], [5.0, 6.0]])
+    optimizer, before = torch.optim.SGD(model.parameters(), lr=1), model.weight.detach().clone()
+
+    def step(x):
+        optimizer.zero_grad()
+        model(x)[x[:, 0] > 0].sum().backward()
+        optimizer.step()
+
+    eggja.torch.compile_step(step, model, optimizer)(x)
+    torch.testing.assert_close(model.weight.detach(), before - (x[0] + x[2]))
+
+
 def test_a_step_that_is_not_one_program_is_refused():
     model, count = nn.Linear(2, 1), torch.zeros(())
     optimizer = torch.optim.SGD(model.parameters())

@@ -135,7 +135,6 @@ impl Arithmetic<'_> {
                 if !address.uses(Var::Column) {
                     divisions += address.complexity();
                     slowdown += if apart as f64 >= costs.cache_line { costs.sparse_scalars } else { 0.0 };
-                    slowdown += if profile.thrashes(depth as usize, apart) { costs.thrashing_scalars } else { 0.0 };
                 } else if apart > 2 * fold.width * fold.dtype.size() && depth > costs.cached_steps {
                     let conflicts = apart.is_multiple_of(profile.forms.conflict_bytes);
                     slowdown += if conflicts { costs.conflicting_vectors } else { costs.sparse_vectors };

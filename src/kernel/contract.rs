@@ -50,7 +50,6 @@ pub(super) fn tile(
         let address = kernel.arrays[array].address(at);
         held == Storage::As(types.scalars)
             && steps_evenly(kernel, stage, &address)
-            && !is_worth_gathering(kernel, stage, &address, &form, profile)
             && group.is_none_or(|group| address.stride(Var::Loop(group as u32)) == Some(1))
     });
     if !is_ready {
@@ -80,20 +79,6 @@ pub(super) fn tile(
 fn steps_evenly(kernel: &Kernel, stage: &Stage, address: &Index) -> bool {
     let rank = kernel.arrays[stage.target].region.len();
     (rank..rank + stage.folded.len()).all(|fold| address.stride(Var::Loop(fold as u32)).is_some())
-}
-
-/// Whether the scalars at `address` [thrash](Profile::thrashes) for each of several panels, and a copy would not.
-fn is_worth_gathering(kernel: &Kernel, stage: &Stage, address: &Index, form: &Form, profile: &Profile) -> bool {
-    let (target, &[depth]) = (&kernel.arrays[stage.target], &stage.folded[..]) else { return false };
-    let stride = |number: usize| address.stride(Var::Loop(number as u32)).unwrap_or(0).unsigned_abs() as usize;
-    let (rank, size) = (target.region.len(), target.ty.dtype.size());
-    let Some(rows) = (0..rank).find(|&axis| stride(axis) == 1).map(|axis| target.region[axis].extent) else {
-        return false;
-    };
-    target.region[form.lane].extent > form.columns
-        && profile.thrashes(depth, stride(rank) * size)
-        && !profile.thrashes(depth, rows * size)
-        && profile.has_room(depth * rows * size)
 }
 
 /// `address` with the lane's counter `var` counting whole tiles, and [`Var::Column`] the position in one.

@@ -74,6 +74,17 @@ fn no_f32_accumulator_takes_a_long_sum() {
 }
 
 #[test]
+fn a_sum_over_rows_that_crowd_the_cache_is_blocked() {
+    for (width, steps) in [(1024, 64..=256), (1023, 4096..=4096)] {
+        let source =
+            format!("(input x f32 [4096 {width}]) (input d f32 [4096 16]) (output y (contract \"ti,to->io\" x d))");
+        let loops = loops_of(&source, Emitter::Native, FloatTier::Exact);
+        let mut tiles = folds(&loops).into_iter().filter(|fold| fold.form == FoldForm::Tile).peekable();
+        assert!(tiles.peek().is_some() && tiles.all(|tile| steps.contains(&tile.parts[0].steps[0].extent)), "{loops}");
+    }
+}
+
+#[test]
 fn kernels_that_differ_only_in_offsets_have_equal_loops() {
     let [(first, at), (second, later)] = [3, 11].map(|start| {
         let source = format!("(input x f32 [20 64]) (output y (exp (slice 0 {start} 2 x)))");

@@ -13,13 +13,16 @@ from unittest import mock
 
 import torch
 from torch import fx
+from torch._subclasses.fake_tensor import DataDependentOutputException
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.nn.utils.stateless import _reparametrize_module
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
 from .._errors import InvalidArgument
 from ._backend import backend
+from ._translate import traced
 
 # The settings that schedulers change at every step. They are inputs of the program, and the others are constants.
 SCHEDULED = ("lr", "betas")
@@ -111,14 +114,13 @@ class Step:
         try:
             with torch.enable_grad():
                 graph = make_fx(flat_step, tracing_mode="fake", _allow_non_fake_inputs=True)(*given)
-        except (
-            torch._subclasses.fake_tensor.DataDependentOutputException,
-            fx.experimental.symbolic_shapes.GuardOnDataDependentSymNode,
-        ) as cause:
+        except (DataDependentOutputException, GuardOnDataDependentSymNode) as cause:
             raise InvalidArgument("the step's Python depends on a tensor's value, so it is not one program") from cause
         check_captures(graph)
+        # The trace's own stand-ins know of the sizes in it that depend on data.
+        stand_ins = [traced(node) for node in graph.graph.find_nodes(op="placeholder")]
         with torch.no_grad():
-            run = backend(graph, [tensor.detach() for tensor in given], options=self._options)
+            run = backend(graph, stand_ins, options=self._options)
         return Trace(run, *returned)
 
     def _step_on(

@@ -54,8 +54,6 @@ pub(crate) struct Costs {
     pub sparse_vectors: f64,
     pub conflicting_vectors: f64,
     pub cached_steps: f64,
-    /// What a tile loses besides, as a share of its time, if its scalars thrash the cache.
-    pub thrashing_scalars: f64,
 
     /// To choose between a tile's forms, in vector multiply-adds: copying a vector that lies in one piece,
     /// copying one element of one that does not, and turning a result or an operand back afterwards.
@@ -140,7 +138,6 @@ impl Costs {
         sparse_vectors: 0.12,
         conflicting_vectors: 0.3,
         cached_steps: 64.0,
-        thrashing_scalars: 1.0,
         pack_vector: 2.0,
         pack_element: 1.5,
         turning: 0.1,

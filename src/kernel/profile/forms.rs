@@ -1,5 +1,7 @@
 //! What an emitter can do, and the sizes at which one code form gives way to another.
 
+use std::ops::RangeInclusive;
+
 use crate::kernel::{Backend, Target};
 
 /// What one work item computes.
@@ -83,6 +85,9 @@ pub(crate) struct Forms {
     pub narrow_tile_rows: usize,
     /// The panels that a tile of one row takes at once.
     pub lone_row_panels: usize,
+    /// The fewest and the most steps in a block of a sum whose operands' rows crowd the cache. Futhark's tiles are not
+    /// quick enough to wait for that, and have no such blocks.
+    pub cached_block: Option<RangeInclusive<usize>>,
     /// The share of the second-level cache that a vector operand may fill, and stay there while rows stream by.
     pub resident_share: f64,
     /// The fewest rows that are worth keeping within one panel of the scalar operand.
@@ -157,6 +162,7 @@ impl Forms {
             tile_rows: if target.vector_bytes >= 64 { 7 } else { 5 },
             narrow_tile_rows: 8,
             lone_row_panels: 1,
+            cached_block: None,
             resident_share: 0.0,
             least_panel_rows: 16,
             heaviest_epilogue: 16.0,
@@ -203,6 +209,7 @@ impl Forms {
             tile_rows,
             narrow_tile_rows: 12,
             lone_row_panels: 4,
+            cached_block: Some(64..=256),
             resident_share: 0.2,
             heaviest_epilogue: 45.0,
             sharing_rows: 4,

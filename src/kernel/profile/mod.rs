@@ -86,14 +86,6 @@ impl Profile {
         self.local_bytes.is_none_or(|most| local_bytes <= most)
     }
 
-    /// Whether `steps` loads, `apart` bytes from each other, fall on so few sets of the second-level cache that none is
-    /// still there when they are made again. Only explicit vector code is quick enough to wait for that.
-    pub fn thrashes(&self, steps: usize, apart: usize) -> bool {
-        self.forms.vectors == Vectors::Explicit
-            && apart.is_multiple_of(self.forms.conflict_bytes)
-            && steps.saturating_mul(apart) > self.target.cache_bytes[1]
-    }
-
     /// The elements in one vector. Narrow types are counted as 32 bits wide.
     pub fn lanes(&self, dtype: DType) -> usize {
         (self.target.vector_bytes / dtype.size().max(4)).max(1)

@@ -3,6 +3,7 @@
 //! This file decides how items are spread over threads and where each array lies. The others lower one stage
 //! each. It runs for every candidate kernel, so it writes nothing out: repeated rows stay a [`Stmt::Jam`].
 
+mod blocks;
 mod border;
 mod dot;
 mod epilogue;

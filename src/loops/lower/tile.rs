@@ -66,7 +66,7 @@ impl Lowering<'_> {
         let load = self.largest_load(stage, vectors)?;
         let mut steps = joined(&folds, &mut step, load);
         let term = take_dot(&mut step, &mut steps, [scalars, vectors]).unwrap_or(term);
-        let blocks = self.blocked(&mut steps, &mut step, dtype);
+        let blocks = self.blocked(&mut steps, &mut step, dtype, columns);
         // An axis of one element is a batch: where it is clipped, nothing may be read.
         let moves_vectors = |axis: &Loop| step.values[load].indices().iter().any(|index| index.uses(axis.var));
         let (batches, across): (Vec<Loop>, Vec<Loop>) =
@@ -159,29 +159,6 @@ impl Lowering<'_> {
         let (panels, rows) = (depth * width, height * (depth + width));
         let room = self.profile.forms.resident_share * self.profile.target.cache_bytes[1] as f64;
         (panels * sum.dtype.size()) as f64 <= room && rows >= 2 * panels
-    }
-
-    /// Takes the outermost of the `steps` out of a sum that is too long for one accumulator, cutting one in two
-    /// if need be, and gives those loops. Each of their steps is summed alone and added to the target.
-    fn blocked(&self, steps: &mut Vec<Loop>, body: &mut Body, dtype: DType) -> Vec<Loop> {
-        let (terms, longest) = (trips(steps), self.profile.forms.longest_sum);
-        if dtype != DType::F32 || terms <= longest {
-            return Vec::new();
-        }
-        // The errors of a block and of the sum of the blocks add, so neither is let grow far beyond the other.
-        let block = terms.isqrt().max(longest / 8);
-        let cut = (0..steps.len()).rev().find(|&from| trips(&steps[from..]) > block).unwrap_or(0);
-        let Loop { var, extent, .. } = steps[cut];
-        let length = (block / trips(&steps[cut + 1..])).max(1);
-        let over = Loop::whole(Var::Block, extent.div_ceil(length));
-        let end = over.counter().scaled(-(length as i64)).offset(extent as i64);
-        let clip = (!extent.is_multiple_of(length)).then(|| Clip { first: Index::default(), end });
-        let in_block = |bound: &Index| bound.clone().plus(&over.counter(), -(length as i64));
-        let needed = steps[cut].clip.as_ref().map(|own| Clip { first: in_block(&own.first), end: in_block(&own.end) });
-        steps[cut] = Loop { var, extent: length, clip }.within(needed.as_ref());
-        let counter = steps[cut].counter().plus(&over.counter(), length as i64);
-        *body = body.map_indices(|index| index.substitute(&|other| (other == var).then(|| counter.clone())));
-        steps.drain(..cut).chain([over]).collect()
     }
 
     /// `plain` with the next stage as its finish, if that stage can run there.

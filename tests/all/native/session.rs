@@ -29,6 +29,22 @@ fn traps_are_right_in_a_session() {
 }
 
 #[test]
+fn a_product_that_is_summed_in_blocks_is_right_at_ragged_sizes() {
+    let mut options = options();
+    options.optimizer.machine.cache_bytes = Some([1 << 10, 4 << 10, 64 << 10]);
+    let source = "(input x f32 [tokens 40]) (input d f32 [tokens 72]) (input w f32 [40 72] :donate true)
+                  (output next (sub w (contract \"ti,to->io\" (tanh x) d)))";
+    let ranged = Session::from_program(&parse(&format!("(dim tokens 1..333) {source}")), &options).unwrap();
+    for tokens in [1, 65, 333] {
+        let program = parse(&format!("(dim tokens {tokens}) {source}"));
+        let inputs = draw_inputs(&program, 0).unwrap();
+        for session in [&ranged, &Session::from_program(&program, &options).unwrap()] {
+            assert_eq!(mismatch(&run(session, &inputs).unwrap(), &program.run(&inputs).unwrap()), None, "{tokens}");
+        }
+    }
+}
+
+#[test]
 fn loops_that_trade_their_values_end_right_after_any_number_of_trips() {
     let program = parse(
         "(input a f32 [300] :donate true) (input b f32 [300]) (input c f32 [300]) (input trips i64 [])

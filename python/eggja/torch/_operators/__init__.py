@@ -21,6 +21,8 @@ FURTHER = """
     replication_pad3d upsample_bicubic2d upsample_bilinear2d upsample_linear1d upsample_nearest1d upsample_nearest2d
     upsample_nearest3d
 """
+# Their decompositions round to integers otherwise than eager PyTorch does.
+SPACED = ("aten::linspace", "aten::logspace")
 
 
 @functools.cache
@@ -29,6 +31,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     table = {**core_aten_decompositions(), **further}
     return {op: rule for op, rule in table.items() if op not in LOWERINGS and not is_random(op)} | {
         aten.native_dropout.default: dropout,
+        **{op: only_of_floats(rule) for op, rule in table.items() if op.name().startswith(SPACED)},
         aten._foreach_norm.Scalar: lambda xs, ord=2, dtype=None: [
             torch.linalg.vector_norm(x, ord, dtype=dtype) for x in xs
         ],
@@ -38,6 +41,13 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def is_random(operator: Any) -> bool:
     return torch.Tag.nondeterministic_seeded in getattr(operator, "tags", ())
+
+
+def only_of_floats(rule: Callable[..., Any]) -> Callable[..., Any]:
+    def decompose(*args: Any, **kwargs: Any) -> Any:
+        return rule(*args, **kwargs) if (kwargs.get("dtype") or torch.float32).is_floating_point else NotImplemented
+
+    return decompose
 
 
 def dropout(x: torch.Tensor, p: float, train: bool | None) -> tuple[torch.Tensor, torch.Tensor]:
