@@ -113,7 +113,8 @@ def test_attention():
 def test_convolutions():
     def function(x, weight, bias):
         strided = F.conv2d(x, weight, bias, stride=(2, 1), padding=(1, 3), dilation=(1, 2), groups=2)
-        return [strided, F.conv_transpose1d(x[..., 0], weight[..., 0], stride=3, padding=1, output_padding=2)]
+        spread = F.conv_transpose1d(x[..., 0], weight[..., 0], stride=3, padding=1, output_padding=2)
+        return [strided, spread, F.conv_transpose1d(x[..., 0], weight[..., 0], padding=2, output_padding=2, dilation=3)]
 
     agrees(function, normal(2, 4, 6, 5), normal(4, 2, 3, 2), normal(4), rtol=1e-4, atol=1e-4)
 

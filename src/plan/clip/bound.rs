@@ -6,6 +6,10 @@ use crate::ir::index::{Atom, Index, Var};
 const MAX_CHAIN: usize = 3;
 /// A bound with more divisions and clamps than this is given up, so that none grows from kernel to kernel.
 pub(super) const MAX_COMPLEXITY: usize = 6;
+/// The same for the least of several bounds, which doubles in size with each.
+const MAX_JOINED_COMPLEXITY: usize = 4 * MAX_COMPLEXITY;
+/// The most bounds that are kept on one index. Each becomes a limit, and limits combine into more bounds.
+const MAX_BOUNDS: usize = 4;
 
 /// The points at which each of `limits` is at least 0, and each variable is within its own range.
 #[derive(Clone, Copy)]
@@ -30,6 +34,23 @@ pub(super) fn is_at_most(a: &Index, b: &Index) -> bool {
     a.clone().plus(b, -1).bounds().1 <= 0 || a.bounds().1 <= b.bounds().0
 }
 
+/// At most `count` of these bounds or limits. With fewer, less work is skipped, and the answer is the same.
+pub(super) fn simplest(mut indices: Vec<Index>, count: usize) -> Vec<Index> {
+    if indices.len() > count {
+        indices.sort_by_cached_key(|index| (index.complexity(), index.terms.len()));
+        indices.truncate(count);
+    }
+    indices
+}
+
+/// The least of as many of these upper bounds as one index has room for. Any of them will do without the rest.
+pub(super) fn least(bounds: Vec<Index>) -> Option<Index> {
+    bounds.into_iter().reduce(|so_far, next| {
+        let both = so_far.least_with(&next);
+        if both.complexity() <= MAX_JOINED_COMPLEXITY { both } else { so_far }
+    })
+}
+
 impl Domain<'_> {
     pub fn varies(self, index: &Index) -> bool {
         index.any_var(&mut |var| (self.is_free)(var))
@@ -49,12 +70,12 @@ impl Domain<'_> {
                 best.push(bound);
             }
         }
-        best
+        simplest(best, MAX_BOUNDS)
     }
 
     /// The least of [`Self::uppers`].
     pub fn upper(self, index: &Index) -> Option<Index> {
-        self.uppers(index).into_iter().reduce(|a, b| a.least_with(&b))
+        least(self.uppers(index))
     }
 
     /// The greatest lower bound, likewise.
@@ -120,6 +141,17 @@ impl Domain<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn many_limits_give_few_and_small_bounds() {
+        let (sizes, at) =
+            (Vec::from_iter((0..16).map(|dim| Index::var(Var::Size(dim), 9))), Index::var(Var::Loop(0), 9));
+        let limits = Vec::from_iter(sizes.iter().map(|size| size.clone().plus(&at, -1)));
+        assert_eq!(Domain { limits: &limits, is_free: in_item }.uppers(&at), sizes[..MAX_BOUNDS]);
+        let bound = least(sizes).unwrap();
+        assert!(bound.complexity() <= MAX_JOINED_COMPLEXITY, "{}", bound.complexity());
+        assert_eq!(bound.eval(&|var| if var == Var::Size(1) { 3 } else { 5 }), 3);
+    }
 
     #[test]
     fn bounds_hold_at_every_point_of_the_domain() {

@@ -4,7 +4,7 @@
 //! not needed may hold anything, and may or may not be computed.
 
 use super::at_coordinates;
-use super::bound::{Domain, MAX_COMPLEXITY, in_item, in_launch, is_at_most};
+use super::bound::{Domain, MAX_COMPLEXITY, in_item, in_launch, is_at_most, least, simplest};
 use super::facts::{Fact, LaunchFacts, absorbed, resolved};
 use crate::ir::index::{Index, Var};
 use crate::ir::{AliasForm, BinaryOp, ReduceOp};
@@ -15,6 +15,8 @@ use crate::rules::FloatTier;
 
 /// An array with more distinct readers is needed whole, which keeps the work linear.
 const MAX_READERS: usize = 64;
+/// The most limits in one need, so that their number does not grow from kernel to kernel.
+const MAX_LIMITS: usize = 12;
 
 /// Indices that are all at least 0 where something is needed.
 type Limits = Vec<Index>;
@@ -117,7 +119,7 @@ impl Needs<'_> {
                 |reader: &Reader| Domain { limits: &reader.limits, is_free }.uppers(&at_coordinates(&form, &reader.at));
             limits.extend(common(readers.iter().map(uppers).collect()).into_iter().map(|most| most.plus(&form, -1)));
         }
-        limits
+        simplest(limits, MAX_LIMITS)
     }
 
     fn launch(&mut self, launch: &Launch, facts: &LaunchFacts) -> Clipping {
@@ -153,7 +155,7 @@ impl Needs<'_> {
         }
         clipping.stages.reverse();
         for (last, &extent) in last_items.into_iter().zip(&kernel.grid) {
-            let last = common(last).into_iter().reduce(|a, b| a.least_with(&b));
+            let last = least(common(last));
             clipping.items.push(last.map_or((extent as i64).into(), |last| last.offset(1).clamped(0, extent as i64)));
         }
         clipping

@@ -110,14 +110,23 @@ def convolution_backward(
     padding: Sequence[int],
     dilation: Sequence[int],
     is_transposed: bool,
-    ___: Any,
+    output_padding: Sequence[int],
     groups: int,
     wanted: Sequence[bool],
 ) -> tuple[Value | None, Value | None, Value | None]:
     sweeps = sweeps_of(x.rank - 2, weight.shape[2:], stride, padding, dilation)
     large, small = (gradient, x) if is_transposed else (x, gradient)
+
+    def of_input() -> Value:
+        if not is_transposed:
+            return spread(gradient, weight, sweeps, groups, x.shape)
+        # Each whole stride of `output_padding` gives the window a position that `x` does not have.
+        extra = [output_padding[axis % len(output_padding)] // sweep.stride for axis, sweep in enumerate(sweeps)]
+        shape = (*x.shape[:2], *(size + more for size, more in zip(x.shape[2:], extra, strict=True)))
+        return convolved(gradient, weight, sweeps, groups, shape).pad([(0, 0)] * 2 + [(0, -more) for more in extra])
+
     return (
-        (convolved if is_transposed else spread)(gradient, weight, sweeps, groups, x.shape) if wanted[0] else None,
+        of_input() if wanted[0] else None,
         filter_gradient(large, small, sweeps, groups) if wanted[1] else None,
         gradient.wide().fold("sum", [0, *range(2, x.rank)]) if wanted[2] else None,
     )
