@@ -68,6 +68,19 @@ def test_one_build_serves_a_range_of_shapes(calls):
     assert len(calls) == 5 and len({session for session, *_ in calls}) == 2
 
 
+def test_dimensions_are_built_as_one_while_they_are_equal(calls):
+    def function(query, keys, values, other):
+        return F.scaled_dot_product_attention(query, keys, values), other.sum()
+
+    compiled = torch.compile(function, backend="eggja")
+    for tokens, others in [(5, 5), (7, 7), (6, 3), (8, 8)]:
+        tensors = [torch.randn(1, 2, length, 4) for length in (1, tokens, tokens, others)]
+        for tensor in tensors[1:]:
+            torch._dynamo.mark_dynamic(tensor, 2)
+        torch.testing.assert_close(compiled(*tensors), function(*tensors))
+    assert len(calls) == 4 and len({session for session, *_ in calls}) == 2
+
+
 def test_what_is_left_to_pytorch_is_said_once(calls):
     def function(x):
         ordered = (x * 2).sort().values
@@ -154,7 +167,6 @@ def test_a_whole_step_follows_eager_pytorch(make_optimizer, builds, calls):
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
 
 
-@pytest.mark.filterwarnings("ignore::eggja.torch.FallbackWarning")
 def test_a_step_may_have_sizes_that_depend_on_data():
     model, x = nn.Linear(2, 1, bias=False), torch.tensor([[1.0, 2.0], [-3.0, 4.0], [5.0, 6.0]])
     optimizer, before = torch.optim.SGD(model.parameters(), lr=1), model.weight.detach().clone()
@@ -164,7 +176,8 @@ def test_a_step_may_have_sizes_that_depend_on_data():
         model(x)[x[:, 0] > 0].sum().backward()
         optimizer.step()
 
-    eggja.torch.compile_step(step, model, optimizer)(x)
+    with pytest.warns(eggja.torch.FallbackWarning, match="size that depends on data"):
+        eggja.torch.compile_step(step, model, optimizer)(x)
     torch.testing.assert_close(model.weight.detach(), before - (x[0] + x[2]))
 
 

@@ -1,6 +1,5 @@
 """Building a translated graph and calling it on PyTorch's tensors where they lie."""
 
-import sys
 import tempfile
 import threading
 from collections.abc import Collection, Mapping, Sequence
@@ -16,6 +15,7 @@ from torch import fx
 from .._errors import Error
 from .._session import InferenceSession
 from . import _notices
+from ._sizes import Sizes
 from ._translate import inverse, memory_order, traced, translate
 
 # NumPy has no `bfloat16`. A session takes and gives it as two plain bytes.
@@ -52,14 +52,6 @@ def reordering(node: fx.Node) -> list[int] | None:
     return None if order == sorted(order) else order
 
 
-def limits(dim: sympy.Symbol, graph: fx.Graph) -> tuple[int, int]:
-    """The least and the greatest value that PyTorch's guards let `dim` have."""
-    values = (traced(node) for node in graph.nodes)
-    sizes = (size for value in values for size in (value.shape if isinstance(value, torch.Tensor) else [value]))
-    known = next(size for size in sizes if isinstance(size, torch.SymInt)).node.shape_env.var_to_range[dim]
-    return int(max(known.lower, 0)), int(min(known.upper, sys.maxsize))
-
-
 class Program:
     """A graph whose nodes Eggja takes. It keeps no tensor: each call reads its operands as they then are."""
 
@@ -79,19 +71,18 @@ class Program:
         self.outputs = [order and inverse(order) for order in map(reordering, results)]
         # For each donated operand, the number of the result that replaces it.
         self.donated = {places[old]: results.index(new) for new, old in replaces.items()}
-        self.limits = [limits(dim, graph) for dim in self.dims]
         self.lock, self.is_refused = threading.Lock(), False
         self.session: InferenceSession | None = None
-        self.ranges: list[tuple[int, int]] = []
+        self.served = Sizes.none_of(self.dims, graph)
         if not self.dims:
-            self.build([])
+            self.build(self.served)
 
     def run(self, sizes: Sequence[int], operands: Sequence[Any]) -> list[torch.Tensor]:
         """The results for `operands`, where the dimensions have `sizes`."""
-        if session := self.session_for(sizes):
+        session, served = self.session_for(sizes)
+        if session:
             feed = {name: to_array(operands[place], order) for name, place, order in self.inputs}
-            feed |= {f"#{dim}": np.zeros(size, bool) for dim, size in zip(self.dims, sizes, strict=True)}
-            arrays = session.run(None, feed)
+            arrays = session.run(None, feed | served.inputs(sizes))
             is_valid = not self.has_checks or arrays.pop()
             results = [
                 to_tensor(array.transpose(order) if order else array)
@@ -116,31 +107,18 @@ class Program:
             results[number] = operands[place]
         return results
 
-    def session_for(self, sizes: Sequence[int]) -> InferenceSession | None:
+    def session_for(self, sizes: Sequence[int]) -> tuple[InferenceSession | None, Sizes]:
         with self.lock:
-            is_served = self.session and all(
-                low <= size <= high for size, (low, high) in zip(sizes, self.ranges, strict=True)
-            )
-            if not is_served and not self.is_refused:
-                self.build(self.ranges_for(sizes))
-            return self.session
+            if not self.is_refused and sizes not in self.served:
+                self.build(self.served.including(sizes))
+            return self.session, self.served
 
-    def ranges_for(self, sizes: Sequence[int]) -> list[tuple[int, int]]:
-        """Each dimension has room up to a power of two, and twice that once it has outgrown a build."""
-        ranges = []
-        for number, (size, (least, most)) in enumerate(zip(sizes, self.limits, strict=True)):
-            room = 1 << max(size - 1, 0).bit_length()
-            low, high = self.ranges[number] if self.ranges else (least, min(room, most))
-            ranges.append((min(low, size), high if size <= high else max(min(2 * room, most), size)))
-        return ranges
-
-    def build(self, ranges: list[tuple[int, int]]) -> None:
+    def build(self, served: Sizes) -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "graph.eggja")
-            path.write_text(self.source)
+            path.write_text(served.declarations() + self.source)
             try:
-                dims = dict(zip(map(str, self.dims), ranges, strict=True))
-                self.session, self.ranges = InferenceSession(path, dims=dims, **self.keywords), ranges
+                self.session, self.served = InferenceSession(path, **self.keywords), served
             except Error as error:
                 if error.kind not in CANNOT_TAKE:
                     raise

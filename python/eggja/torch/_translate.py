@@ -135,7 +135,7 @@ class Translation:
     source: str
     inputs: list[fx.Node]
     dims: list[sympy.Symbol]
-    """Each also has an input of its name and length, which shows it to the session."""
+    """Those that the source uses. It does not declare them."""
     has_checks: bool
     """Whether a last output says if PyTorch would have raised no error. If it would, donated inputs are unchanged."""
 
@@ -162,7 +162,6 @@ def translate(graph: fx.Graph, dims: Collection[sympy.Symbol], replaces: Mapping
     ]
     used = sorted(text.symbols, key=str)
     lines = [
-        *(f'(dim {dim}) (input "#{dim}" bool [{dim}])' for dim in used),
         *inputs,
         *text.lines,
         *(f'(output "{name}" {value.name})' for name, value in outputs),

@@ -81,6 +81,7 @@ for _name in ("and", "or", "xor", "not"):
 
 arithmetic("mul", lambda x, y: x * y)
 arithmetic("div", lambda x, y: x / y)
+arithmetic("true_divide", lambda x, y: x / y)
 arithmetic("maximum", lambda x, y: x.then("max", y))
 arithmetic("minimum", lambda x, y: x.then("min", y))
 arithmetic("reciprocal", lambda x: 1 / x)
