@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import sympy
@@ -44,7 +45,7 @@ class Sizes:
     def none_of(symbols: Sequence[sympy.Symbol], graph: fx.Graph) -> "Sizes":
         values = (traced(node) for node in graph.nodes)
         sizes = (size for value in values for size in (value.shape if isinstance(value, torch.Tensor) else [value]))
-        known = next((size.node.shape_env.var_to_range for size in sizes if isinstance(size, torch.SymInt)), {})
+        known: Any = next((size.node.shape_env.var_to_range for size in sizes if isinstance(size, torch.SymInt)), {})
         return Sizes(
             [Dim(str(own), int(max(known[own].lower, 0)), int(min(known[own].upper, sys.maxsize))) for own in symbols]
         )
