@@ -33,7 +33,7 @@ def export(path: Path) -> None:
     config = net.config
     caches = [f"{kind}{layer}" for layer in range(config.num_hidden_layers) for kind in "kv"]
 
-    class Step(torch.nn.Module):  # type: ignore[misc]
+    class Step(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.net = net
