@@ -56,9 +56,14 @@ impl Domain<'_> {
         index.any_var(&mut |var| (self.is_free)(var))
     }
 
+    /// The upper bound on `index` that the variables' ranges alone give.
+    pub fn plain_upper(self, index: &Index) -> Index {
+        Domain { limits: &[], ..self }.by_ranges(index, 0)
+    }
+
     /// The upper bounds on `index` that the limits give, and that the variables' ranges alone do not.
     pub fn uppers(self, index: &Index) -> Vec<Index> {
-        let plain = Domain { limits: &[], ..self }.by_ranges(index, 0);
+        let plain = self.plain_upper(index);
         let mut all = Vec::new();
         self.collect(index, MAX_CHAIN, &mut all);
         let mut best: Vec<Index> = Vec::new();

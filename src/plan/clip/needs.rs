@@ -6,7 +6,7 @@
 use super::at_coordinates;
 use super::bound::{Domain, MAX_COMPLEXITY, in_item, in_launch, is_at_most, least, simplest};
 use super::facts::{Fact, LaunchFacts, absorbed, resolved};
-use crate::ir::index::{Index, Var};
+use crate::ir::index::{Atom, Index, Var};
 use crate::ir::{AliasForm, BinaryOp, ReduceOp};
 use crate::kernel::{Instr, Kernel, Role, Stage, Work};
 use crate::loops::{Clip, Clipping, StageClips};
@@ -84,10 +84,13 @@ impl Needs<'_> {
 
     fn read(&mut self, buffer: BufferId, at: Vec<Index>, mut limits: Vec<Index>) {
         limits.retain(|limit| limit.bounds().0 < 0);
+        // A clamp is a padded window, which may be narrow without any limit.
+        let is_window = |index: &Index| index.terms.iter().any(|term| matches!(term.0, Atom::Clamp(..)));
+        let may_be_part = !limits.is_empty() || at.iter().any(is_window);
         let (reader, slot) = (Reader { at, limits }, &mut self.readers[buffer.0]);
         match slot {
             Some(readers) if readers.contains(&reader) => {}
-            Some(readers) if readers.len() < MAX_READERS && !reader.limits.is_empty() => readers.push(reader),
+            Some(readers) if readers.len() < MAX_READERS && may_be_part => readers.push(reader),
             _ => *slot = None,
         }
         // A part is written for its whole alone, so any other reader needs that whole.
@@ -115,9 +118,17 @@ impl Needs<'_> {
         };
         let mut limits = common(readers.iter().map(fixed).collect());
         for form in forms(shape, readers, is_free) {
-            let uppers =
-                |reader: &Reader| Domain { limits: &reader.limits, is_free }.uppers(&at_coordinates(&form, &reader.at));
-            limits.extend(common(readers.iter().map(uppers).collect()).into_iter().map(|most| most.plus(&form, -1)));
+            let read = |reader: &Reader| at_coordinates(&form, &reader.at);
+            let uppers = |reader: &Reader| Domain { limits: &reader.limits, is_free }.uppers(&read(reader));
+            let mut each = Vec::from_iter(readers.iter().map(uppers));
+            if each.iter().all(Vec::is_empty) {
+                continue;
+            }
+            for (own, reader) in each.iter_mut().zip(readers).filter(|(own, _)| own.is_empty()) {
+                let plain = Domain { limits: &[], is_free }.plain_upper(&read(reader));
+                own.extend((plain.complexity() <= MAX_COMPLEXITY && !is_at_most(&form, &plain)).then_some(plain));
+            }
+            limits.extend(common(each).into_iter().map(|most| most.plus(&form, -1)));
         }
         simplest(limits, MAX_LIMITS)
     }

@@ -11,7 +11,7 @@ use crate::native;
 /// The native loops of `source`, as text.
 fn loops(source: &str, tier: FloatTier) -> String {
     let mut options = native::options().planning().unwrap();
-    (options.float_tier, options.threads) = (tier, Some(2));
+    (options.float_tier, options.threads, options.vector_bytes) = (tier, Some(2), Some(32));
     Saturated::new(&parse(source), &options).unwrap().dump(Dump::Loops, &options).unwrap()
 }
 
