@@ -1,6 +1,6 @@
 """Fits trees that correct the roofline model on this machine, and tries them on programs that they have not seen.
 
-    pip install eggja scikit-learn
+    pip install . scikit-learn
     python examples/learn_cost_model.py learned.json
     eggja run model.onnx --cost learned.json
 
