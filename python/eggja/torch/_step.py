@@ -22,6 +22,7 @@ from torch.utils import _pytree as pytree
 
 from .._errors import InvalidArgument
 from ._backend import backend
+from ._partition import writes
 from ._translate import traced
 
 # The settings that schedulers change at every step. They are inputs of the program, and the others are constants.
@@ -214,7 +215,7 @@ def check_captures(graph: fx.GraphModule) -> None:
         for view in views:
             views += [user for user in view.users if getattr(user.target, "is_view", False)]
         for user in (user for view in views for user in view.users if user.args and user.args[0] is view):
-            if isinstance(user.target, torch._ops.OpOverload) and user.target._schema.is_mutable:
+            if writes(user):
                 raise InvalidArgument(
                     "the step changes a tensor that is not the model's; make it a buffer or an argument"
                 )

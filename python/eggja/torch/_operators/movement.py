@@ -60,13 +60,12 @@ def repeat(_: Call, x: Value, counts: Sequence[Size]) -> Value:
 def first_position(x: Value, axis: int, start: Operand | None) -> Operand:
     """Where a slice that is not empty starts, counted from the front of the axis."""
     size = x.shape[axis]
-    if start is None or isinstance(start, int):
-        from_end = size + (start or 0)
-        return (
-            (max(from_end, 0) if isinstance(size, int) else sympy.Max(from_end, 0))
-            if start and start < 0
-            else start or 0
-        )
+    if start is None:
+        return 0
+    if isinstance(start, int):
+        if start >= 0:
+            return start
+        return max(size + start, 0) if isinstance(size, int) else sympy.Max(size + start, 0)
     position = x.text.operand(start, torch.int64)
     return position.then("lt", 0).select((position + size).then("max", 0), position)
 
